@@ -1,0 +1,1 @@
+"""The training recipe behind Cursor's Composer 2.5, as a research playground."""
