@@ -1,0 +1,52 @@
+"""Blocks: the matrices that Muon orthogonalises, such as one head's rows or one expert's projection."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from playground.muon.polar import Coefficients, newton_schulz
+
+ADAMW_RMS = 0.2  # AdamW's updates have an RMS of 0.2 to 0.4 (Liu et al., 2025). Matching it lets both share one lr.
+
+
+class Method(NamedTuple):
+    """How to orthogonalise a block. Blocks that agree on all of it can share one Newton-Schulz call."""
+
+    shape: tuple[int, int]
+    coefficients: Coefficients
+    steps: int
+    dtype: torch.dtype | None
+
+
+def block_shape(shape: Sequence[int], row_blocks: int = 1, flatten: bool = False) -> tuple[int, int]:
+    """The (m, n) for which `parameter.reshape(-1, m, n)` lists the blocks of a parameter of this shape."""
+    if len(shape) == 3:  # a stack (E, m, n)
+        rows, columns = shape[0] * shape[1] if flatten else shape[1], shape[2]
+    else:  # a matrix, or a convolution (out, in, height, width) with one row per filter
+        rows, columns = shape[0], math.prod(shape[1:])
+    if rows % row_blocks:
+        raise ValueError(f"row_blocks={row_blocks} does not divide the {rows} rows of a {tuple(shape)} parameter")
+    return rows // row_blocks, columns
+
+
+def orthogonalise(directions: Sequence[Tensor], methods: Sequence[Method]) -> list[Tensor]:
+    """Replace each (m, n) block D of each direction with 0.2 √max(m, n) · NS(D). Shapes and order are kept.
+
+    An orthogonal block has RMS 1 / √max(m, n), so the factor brings blocks of every shape to AdamW's RMS.
+    """
+    batches = defaultdict(list)
+    for i, (direction, method) in enumerate(zip(directions, methods, strict=True)):
+        batches[method, direction.dtype, direction.device].append(i)
+
+    updates = list(directions)
+    for (method, _, _), members in batches.items():
+        stacks = [directions[i].reshape(-1, *method.shape) for i in members]
+        batch = newton_schulz(torch.cat(stacks), method.coefficients, method.steps, method.dtype)  # (blocks, m, n)
+        batch *= ADAMW_RMS * math.sqrt(max(method.shape))
+        for i, stack in zip(members, batch.split([len(stack) for stack in stacks]), strict=True):
+            updates[i] = stack.reshape(directions[i].shape)
+    return updates

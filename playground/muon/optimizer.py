@@ -1,0 +1,175 @@
+"""The optimizer: Muon for matrices and AdamW for the rest, behind one `step`."""
+
+import difflib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+from torch.optim.optimizer import Optimizer, ParamsT
+
+from playground.muon import blocks
+from playground.muon.polar import WORKING_DTYPES, Coefficients, quintics
+
+Group = dict[str, Any]
+
+
+class Muon(Optimizer):
+    """Muon with weight decay and an RMS-matched step (Liu et al., 2025). For each (m, n) block W with gradient G:
+
+        M ← μ M + (1 − μ) G
+        D = μ M + (1 − μ) G  with Nesterov, else M
+        W ← (1 − lr · weight_decay) W − lr · 0.2 √max(m, n) · NewtonSchulz(D)
+
+    A 2-D parameter is one block and a 3-D parameter is a stack of them. A convolution kernel (out, in, h, w) is one
+    (out, in·h·w) block. Parameters under 2-D take AdamW, with `betas`, `eps` and their group's `lr` and decay.
+
+    A parameter group may set any argument, and three more keys:
+
+        "algorithm": "adamw"  AdamW for the whole group. Use it for embeddings and the output head, and for
+                              Conv1d kernels, which would be taken for stacks.
+        "row_blocks": n       Split each matrix's rows into n equal blocks: attention heads, a fused gate and up.
+        "flatten": True       Treat a stack (E, m, n) as one (E·m, n) matrix, before any split.
+
+    A parameter whose gradient is None is skipped. One whose gradient is zero, like an expert that got no tokens,
+    goes on taking full steps along its old momentum, because Newton-Schulz ignores scale.
+    """
+
+    # The one part of a step that needs whole blocks. The rest is elementwise, so a sharded runtime replaces only this.
+    orthogonalise = staticmethod(blocks.orthogonalise)
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float = 0.02,
+        weight_decay: float = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        coefficients: Coefficients = "polar_express",
+        steps: int = 5,
+        ns_dtype: torch.dtype | None = None,
+        betas: tuple[float, float] = (0.9, 0.95),
+        eps: float = 1e-8,
+    ) -> None:
+        shared = {"algorithm": "muon", "lr": lr, "weight_decay": weight_decay}
+        for_muon = {"momentum": momentum, "nesterov": nesterov, "row_blocks": 1, "flatten": False}
+        for_newton_schulz = {"coefficients": coefficients, "steps": steps, "ns_dtype": ns_dtype}
+        for_adamw = {"betas": betas, "eps": eps}
+        super().__init__(params, shared | for_muon | for_newton_schulz | for_adamw)
+
+    def add_param_group(self, param_group: Group) -> None:
+        super().add_param_group(param_group)  # fills in the defaults
+        group = self.param_groups.pop()  # a refused group must not stay
+        _check(group, known=list(self.defaults))
+        self.param_groups.append(group)
+
+    def init_state(self) -> None:
+        """Create the state of every parameter that has none, so that a checkpoint can be loaded into it in place."""
+        for group in self.param_groups:
+            for p in group["params"]:
+                self._state(p, group)
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+
+        pending = [(p, group) for group in self.param_groups for p in group["params"] if p.grad is not None]
+        if any(p.grad.is_sparse for p, _ in pending):
+            raise ValueError("Muon needs dense gradients: build embeddings with sparse=False")
+
+        # Directions are collected from all groups first, so that same-shaped blocks share a batch across groups.
+        moving, directions, methods = [], [], []
+        for group in self.param_groups:
+            params = [p for p in group["params"] if p.grad is not None and p.numel()]
+            if others := [p for p in params if not _takes_muon(p, group)]:
+                self._adamw(others, group)
+            if matrices := [p for p in params if _takes_muon(p, group)]:
+                moving.append((matrices, group))
+                directions += self._momentum(matrices, group)
+                methods += [_method(p, group) for p in matrices]
+
+        updates = iter(self.orthogonalise(directions, methods))
+        for matrices, group in moving:
+            lr = float(group["lr"])
+            torch._foreach_mul_(matrices, 1 - lr * group["weight_decay"])
+            torch._foreach_add_(matrices, [next(updates) for _ in matrices], alpha=-lr)
+        return loss
+
+    def _momentum(self, params: list[Any], group: Group) -> list[Tensor]:
+        """Advance M, and return the directions D."""
+        grads = [p.grad for p in params]
+        momenta = [self._state(p, group)["momentum_buffer"] for p in params]
+        torch._foreach_lerp_(momenta, grads, 1 - group["momentum"])
+        return list(torch._foreach_lerp(grads, momenta, group["momentum"])) if group["nesterov"] else momenta
+
+    def _adamw(self, params: list[Any], group: Group) -> None:
+        states = [self._state(p, group) for p in params]
+        adamw(
+            params,
+            grads=[p.grad for p in params],
+            exp_avgs=[state["exp_avg"] for state in states],
+            exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for state in states],
+            lr=float(group["lr"]),
+            weight_decay=group["weight_decay"],
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            eps=group["eps"],
+            amsgrad=False,
+            maximize=False,
+            foreach=True,
+        )
+
+    def _state(self, p: Tensor, group: Group) -> dict[str, Tensor]:
+        state = self.state[p]
+        if not state and _takes_muon(p, group):
+            state.update(momentum_buffer=torch.zeros_like(p))
+        elif not state:  # the count stays on the CPU, where reading it does not wait for a GPU
+            step = torch.zeros((), dtype=torch.float32, device="cpu")
+            state.update(step=step, exp_avg=torch.zeros_like(p), exp_avg_sq=torch.zeros_like(p))
+        return state
+
+
+def _takes_muon(p: Tensor, group: Group) -> bool:
+    return group["algorithm"] == "muon" and p.ndim >= 2
+
+
+def _method(p: Tensor, group: Group) -> blocks.Method:
+    shape = blocks.block_shape(p.shape, group["row_blocks"], group["flatten"])
+    return blocks.Method(shape, group["coefficients"], group["steps"], group["ns_dtype"])
+
+
+def _check(group: Group, known: list[str]) -> None:
+    """Refuse a bad option when its group is added, rather than at the first step."""
+    for key in group.keys() - known:  # schedulers and loggers keep keys here too, so only near misses are refused
+        if close := difflib.get_close_matches(key, known, n=1, cutoff=0.85):
+            raise ValueError(f"unknown parameter group key {key!r}: did you mean {close[0]!r}?")
+
+    rules: dict[str, tuple[str, Callable[[Any], bool]]] = {
+        "algorithm": ("'muon' or 'adamw'", lambda name: name in ("muon", "adamw")),
+        "lr": ("finite and at least 0", lambda x: 0 <= x < math.inf),
+        "weight_decay": ("finite and at least 0", lambda x: 0 <= x < math.inf),
+        "eps": ("finite and at least 0", lambda x: 0 <= x < math.inf),
+        "momentum": ("in [0, 1)", lambda x: 0 <= x < 1),
+        "betas": ("two numbers in [0, 1)", lambda xs: len(xs) == 2 and all(0 <= x < 1 for x in xs)),
+        "row_blocks": ("a whole number of at least 1", lambda n: isinstance(n, int) and n >= 1),
+        "ns_dtype": (f"None or one of {WORKING_DTYPES}", lambda dtype: dtype is None or dtype in WORKING_DTYPES),
+    }
+    for key, (expected, holds) in rules.items():
+        try:
+            valid = holds(group[key])
+        except TypeError:  # such as the string "1e-3"
+            valid = False
+        if not valid:
+            raise ValueError(f"{key} must be {expected}, not {group[key]!r}")
+
+    quintics(group["coefficients"], group["steps"])
+    for p in group["params"]:
+        if p.is_complex():
+            raise ValueError(f"Muon needs real parameters, not {p.dtype}")
+        if _takes_muon(p, group):
+            blocks.block_shape(p.shape, group["row_blocks"], group["flatten"])
