@@ -1,0 +1,120 @@
+"""Multi-head latent attention (MLA; DeepSeek-V2, arXiv 2405.04434).
+
+Each token leaves one small latent c and one rotated key r. Head h makes its key K_h c and its value V_h c from them:
+
+    logit_h(t, j) = scale · (q_nope_h(t) · K_h c(j) + q_rope_h(t) · r(j))
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from playground.model.architecture import Architecture
+from playground.model.cache import LayerCache
+from playground.model.layers import Norm
+from playground.model.rope import rotate, softmax_scale
+
+LATENT_EPS = 1e-6  # DeepSeek fixes this for the two latent norms, whatever the other norms use
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the tokens of one call stand, worked out once for all layers."""
+
+    rotation: Tensor  # (B, T, 1, rope_dim / 2)
+    mask: Tensor | None  # (B, 1, T, T) added to the logits; None with a cache, which has its own
+    track_logits: bool
+
+
+def causal_mask(positions: Tensor, segments: Tensor, dtype: torch.dtype) -> Tensor:
+    """A token sees its own segment up to its own position. So padding sees itself, and stays finite."""
+    hidden = (segments[:, :, None] != segments[:, None]) | (positions[:, :, None] < positions[:, None])
+    return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)[:, None]
+
+
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, track_logits: bool = False
+) -> tuple[Tensor, Tensor | None]:
+    """softmax(scale · q kᵀ + mask) v and, if asked, each query's largest logit (B, heads, T).
+
+    q is (B, heads, T, D). k and v are (B, heads, S, ·), or have a single head that all query heads share.
+    """
+    heads, length, width = q.shape[1:]
+    peaks = None
+    if track_logits:  # the fused kernel keeps its logits to itself
+        peaks = ((scale * q.detach()) @ k.detach().mT).add_(mask).amax(-1).float()
+    if length == 1 and k.shape[1] == 1:  # posing as the queries of one head, the heads read the keys only once
+        return F.scaled_dot_product_attention(q.transpose(1, 2), k, v, mask, scale=scale).transpose(1, 2), peaks
+    wide = F.pad(v, (0, width - v.shape[-1])) if v.shape[-1] < width else v  # the fused kernel wants equal widths
+    out = F.scaled_dot_product_attention(q, k, wide, mask, scale=scale, enable_gqa=k.shape[1] != heads)
+    return out[..., : v.shape[-1]], peaks
+
+
+class Attention(nn.Module):
+    def __init__(self, arch: Architecture) -> None:
+        super().__init__()
+        self.arch = arch
+        self.scale = softmax_scale(arch)
+        self.q_down = nn.Linear(arch.hidden, arch.q_rank, bias=False) if arch.q_rank else nn.Identity()
+        self.q_norm = Norm(arch.q_rank, LATENT_EPS) if arch.q_rank else nn.Identity()
+        self.q_up = nn.Linear(arch.q_rank or arch.hidden, arch.heads * (arch.nope_dim + arch.rope_dim), bias=False)
+        self.kv_down = nn.Linear(arch.hidden, arch.kv_rank + arch.rope_dim, bias=False)
+        self.kv_norm = Norm(arch.kv_rank, LATENT_EPS)
+        # [K_h; V_h] for each head. A bare parameter, because decoding uses its halves apart.
+        self.kv_up = nn.Parameter(torch.empty(arch.heads * (arch.nope_dim + arch.v_dim), arch.kv_rank))
+        self.out = nn.Linear(arch.heads * arch.v_dim, arch.hidden, bias=False)
+
+    def forward(self, x: Tensor, layout: Layout, cache: LayerCache | None = None) -> tuple[Tensor, Tensor | None]:
+        """(B, T, H) -> (B, T, H), and the largest logits (B, heads, T) if they are tracked."""
+        arch = self.arch
+        q = self.q_up(self.q_norm(self.q_down(x))).unflatten(-1, (arch.heads, -1))
+        q_nope, q_rope = q.split([arch.nope_dim, arch.rope_dim], dim=-1)
+        latent, k_rope = self.kv_down(x).split([arch.kv_rank, arch.rope_dim], dim=-1)
+        latent = self.kv_norm(latent)
+        q_rope = rotate(q_rope, layout.rotation, arch.rope_interleave)
+        k_rope = rotate(k_rope[:, :, None], layout.rotation, arch.rope_interleave)
+        if cache is None:
+            mixed, peaks = self._expanded(q_nope, q_rope, latent, k_rope, layout)
+        else:
+            mixed, peaks = self._absorbed(q_nope, q_rope, latent, k_rope, cache), None
+        return self.out(mixed.reshape(*x.shape[:2], -1)), peaks
+
+    def _expanded(
+        self, q_nope: Tensor, q_rope: Tensor, latent: Tensor, k_rope: Tensor, layout: Layout
+    ) -> tuple[Tensor, Tensor | None]:
+        """Training: make every head's keys and values, and attend as usual."""
+        arch = self.arch
+        assert layout.mask is not None
+        kv = F.linear(latent, self.kv_up).unflatten(-1, (arch.heads, -1))
+        k_nope, v = kv.split([arch.nope_dim, arch.v_dim], dim=-1)
+        q = torch.cat([q_nope, q_rope], dim=-1)
+        k = torch.cat([k_nope, k_rope.expand_as(q_rope)], dim=-1)
+        q, k, v = (part.transpose(1, 2) for part in (q, k, v))
+        mixed, peaks = attend(q, k, v, layout.mask, self.scale, layout.track_logits)
+        return mixed.transpose(1, 2), peaks
+
+    def _absorbed(self, q_nope: Tensor, q_rope: Tensor, latent: Tensor, k_rope: Tensor, cache: LayerCache) -> Tensor:
+        """Decoding: attend to the latents themselves, since q · K c = Kᵀq · c and Σ p V c = V Σ p c."""
+        arch = self.arch
+        to_key, to_value = self.kv_up.unflatten(0, (arch.heads, -1)).split([arch.nope_dim, arch.v_dim], dim=1)
+        cache.write(torch.cat([latent, k_rope[:, :, 0]], dim=-1).flatten(0, 1))
+        q_latent = (q_nope.flatten(0, 1).transpose(0, 1) @ to_key).transpose(0, 1)
+        q = torch.cat([q_latent, q_rope.flatten(0, 1)], dim=-1)  # (N, heads, kv_rank + rope_dim)
+        mixed = q.new_empty(len(q) + 1, *q.shape[1:])
+        for bucket in cache.buckets:
+            queries = q.index_select(0, bucket.sources).unflatten(0, (len(bucket.rows), -1))
+            past = cache.read(bucket)
+            result, _ = attend(queries.transpose(1, 2), past, past, bucket.mask, self.scale)
+            mixed.index_copy_(0, bucket.targets, result.transpose(1, 2).flatten(0, 1))
+        return (mixed[:-1, :, : arch.kv_rank].transpose(0, 1) @ to_value.mT).transpose(0, 1)
+
+    @torch.no_grad()
+    def scale_logits(self, gamma: Tensor) -> None:
+        """Multiply every logit of head h by gamma[h]. The rotary key is shared, so its query takes the whole factor."""
+        arch = self.arch
+        gamma = gamma[:, None]
+        root = gamma.sqrt().expand(-1, arch.nope_dim)
+        self.q_up.weight.mul_(torch.cat([root, gamma.expand(-1, arch.rope_dim)], dim=1).view(-1, 1))
+        self.kv_up.mul_(torch.cat([root, gamma.new_ones(arch.heads, arch.v_dim)], dim=1).view(-1, 1))

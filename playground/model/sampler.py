@@ -1,0 +1,197 @@
+"""Sampling with continuous batching: sequences join and leave at any tick, and each keeps its row of the cache."""
+
+import heapq
+import math
+import operator
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from playground.errors import InputError
+from playground.model.cache import Cache
+from playground.model.transformer import Transformer
+from playground.seeds import seed_at
+
+
+@dataclass(frozen=True)
+class Completion:
+    tokens: list[int]
+    """What was sampled, with the stop token if there was one."""
+    logprobs: list[float]
+    """Of each token, at the temperature of sampling, or at 1 if that was 0."""
+    routes: Tensor
+    """(len(prompt) + len(tokens) − 1, moe_layers, k), on the CPU: the experts of every position that was fed."""
+
+
+@dataclass
+class Row:
+    """One key's sequence, and the request that is extending it."""
+
+    index: int
+    tokens: list[int]
+    cached: int  # how many of the tokens the cache holds
+    routes: list[Tensor]  # of the cached tokens, in pieces
+    max_new_tokens: int
+    temperature: float
+    stop: frozenset[int]
+    seed: int
+    logprobs: list[float] = field(default_factory=list)
+
+
+class Sampler:
+    """`submit` requests, then `tick` while `busy`. The cache belongs to the weights: after a step, make a new one."""
+
+    def __init__(self, model: Transformer) -> None:
+        self.model = model
+        self.device = model.head.weight.device
+        self._cache = Cache(model.architecture, self.device, model.head.weight.dtype)
+        self._rows: dict[Hashable, Row] = {}
+        self._busy: dict[Hashable, Row] = {}
+        self._free: list[int] = []  # a heap of released rows
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._busy)
+
+    def submit(
+        self,
+        key: Hashable,
+        prompt: Sequence[int],
+        *,
+        max_new_tokens: int = 64,
+        temperature: float = 1.0,
+        stop: Iterable[int] = (),
+        seed: int = 0,
+    ) -> None:
+        """Ask for a completion of the whole `prompt`. What this key's row already holds of it is not fed again."""
+        if key in self._busy:
+            raise InputError(f"{key!r} is still being sampled. Wait for its completion, or release it.")
+        tokens, stop = self._ids(prompt, "a prompt"), self._ids(stop, "stop")
+        if not tokens:
+            raise InputError("A prompt is empty. Give it at least one token.")
+        if not isinstance(max_new_tokens, int) or max_new_tokens < 1:
+            raise InputError(f"max_new_tokens must be a whole number, 1 or more, not {max_new_tokens!r}.")
+        if not isinstance(temperature, int | float) or not 0 <= temperature < math.inf:
+            raise InputError(f"temperature must be a number, 0 (greedy) or more, not {temperature!r}.")
+
+        if old := self._rows.get(key):
+            # The last token is always fed, because its logits are needed.
+            index, cached = old.index, common_prefix(old.tokens[: old.cached], tokens[:-1])
+            routes = [torch.cat(old.routes)[:cached]]
+        else:
+            index, cached, routes = heapq.heappop(self._free) if self._free else len(self._rows), 0, []
+        row = Row(index, tokens, cached, routes, max_new_tokens, temperature, frozenset(stop), seed)
+        self._rows[key] = self._busy[key] = row
+
+    def release(self, key: Hashable) -> None:
+        """Give up a key's row, and its request if one is running."""
+        self._busy.pop(key, None)
+        if row := self._rows.pop(key, None):
+            heapq.heappush(self._free, row.index)
+
+    @torch.no_grad()
+    def tick(self) -> dict[Hashable, Completion]:
+        """Add one token to every busy row, in one call of the model. Returns the completions that this ends."""
+        if not self._busy:
+            return {}
+        rows = list(self._busy.values())
+        logits = self._feed(rows)
+        temperatures = torch.tensor([row.temperature for row in rows], dtype=torch.float32, device=self.device)
+        draws = torch.tensor([uniform(row.seed, len(row.tokens)) for row in rows], device=self.device)
+        tokens, logprobs = choose(logits, temperatures, draws)
+
+        finished = {}
+        for key, row, token, logprob in zip(list(self._busy), rows, tokens.tolist(), logprobs.tolist(), strict=True):
+            row.tokens.append(token)
+            row.logprobs.append(logprob)
+            if token in row.stop or len(row.logprobs) == row.max_new_tokens:
+                row.routes = [torch.cat(row.routes)]
+                finished[key] = Completion(row.tokens[-len(row.logprobs) :], row.logprobs, row.routes[0])
+                del self._busy[key]
+        return finished
+
+    def _feed(self, rows: list[Row]) -> Tensor:
+        """Run what the cache lacks of each row, packed into one line. Returns the (rows, V) logits that come next."""
+        # The episodes of a group start alike. One of them is fed, and the others copy it.
+        first: dict[tuple[int, ...], Row] = {}
+        leaders = [row if row.cached else first.setdefault(tuple(row.tokens), row) for row in rows]
+        fed = [row for row, leader in zip(rows, leaders, strict=True) if row is leader]
+
+        tokens: list[int] = []
+        positions: list[int] = []
+        segments: list[int] = []
+        last = {}
+        for row in fed:
+            tokens += row.tokens[row.cached :]
+            positions += range(row.cached, len(row.tokens))
+            segments += [row.index] * (len(row.tokens) - row.cached)
+            last[row.index] = len(tokens) - 1
+        columns = torch.tensor([[tokens], [positions], [segments]], device=self.device)
+        trace = self.model.decoder(*columns, cache=self._cache)
+
+        pieces = trace.routes[0].cpu().split([len(row.tokens) - row.cached for row in fed])
+        for row, piece in zip(fed, pieces, strict=True):
+            row.routes.append(piece)
+        for row, leader in zip(rows, leaders, strict=True):
+            row.cached = len(row.tokens)
+            if row is not leader:
+                self._cache.copy_row(leader.index, row.index, row.cached)
+                row.routes = list(leader.routes)
+        ends = torch.tensor([last[leader.index] for leader in leaders], device=self.device)
+        return self.model.head(trace.hidden[0].index_select(0, ends))
+
+    def _ids(self, values: Iterable[int], what: str) -> list[int]:
+        try:
+            ids = list(map(operator.index, values))
+        except TypeError:
+            raise InputError(f"Expected a list of token ids for {what}, not {values!r:.60}.") from None
+        size = self.model.architecture.vocab_size
+        if ids and not 0 <= min(ids) <= max(ids) < size:
+            wrong = next(token for token in ids if not 0 <= token < size)
+            raise InputError(f"Token id {wrong} in {what} is outside the model's vocabulary, 0 to {size - 1}.")
+        return ids
+
+
+def sample(
+    model: Transformer,
+    prompts: Iterable[Sequence[int]],
+    max_new_tokens: int = 64,
+    temperature: float = 1.0,
+    stop: Sequence[int] = (),
+    seed: int = 0,
+) -> list[Completion]:
+    """Complete each list of ids, up to and including a token in `stop`. Temperature 0 is greedy."""
+    sampler = Sampler(model)
+    for i, prompt in enumerate(prompts):
+        sampler.submit(
+            i, prompt, max_new_tokens=max_new_tokens, temperature=temperature, stop=stop, seed=seed_at(seed, i)
+        )
+    done: dict[Hashable, Completion] = {}
+    while sampler.busy:
+        done |= sampler.tick()
+    return [done[i] for i in range(len(done))]
+
+
+def choose(logits: Tensor, temperatures: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+    """One token per row and its log-probability: the first at which the cumulative probability reaches the draw."""
+    greedy = temperatures == 0
+    logprobs = (logits.float() / temperatures.masked_fill(greedy, 1.0)[:, None]).log_softmax(-1)
+    cumulative = logprobs.exp().cumsum(-1)
+    total = cumulative[:, -1:]
+    if not total.isfinite().all():
+        raise FloatingPointError("The model's logits are not finite. Its training has probably diverged.")
+    tokens = torch.searchsorted(cumulative, draws[:, None] * total)
+    if greedy.any():
+        tokens = torch.where(greedy[:, None], logits.argmax(-1, keepdim=True), tokens)
+    return tokens[:, 0], logprobs.gather(-1, tokens)[:, 0]
+
+
+def uniform(seed: int, position: int) -> float:
+    """A draw from (0, 1] that depends on nothing else, so that a sequence is the same in any batch."""
+    return (seed_at(seed, position) + 1) / 2**63
+
+
+def common_prefix(a: list[int], b: list[int]) -> int:
+    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

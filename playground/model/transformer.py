@@ -1,0 +1,165 @@
+"""The whole model: an embedding, pre-norm blocks of latent attention and experts, and an output head."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from playground.model.architecture import Architecture
+from playground.model.attention import Attention, Layout, causal_mask
+from playground.model.cache import Cache, LayerCache
+from playground.model.layers import MLP, Norm
+from playground.model.moe import MoE
+from playground.model.rope import rotations
+from playground.model.router import Router, Routing, sequence_balance
+from playground.seeds import seed_at
+
+
+@dataclass
+class Trace:
+    """What one pass through the decoder leaves. The statistics leave out padding."""
+
+    hidden: Tensor  # (B, T, H) after the final norm
+    routes: Tensor  # (B, T, moe_layers, k) the experts that each token visited
+    scores: Tensor  # (B, T, moe_layers, E) the routers' scores
+    segments: Tensor  # (B, T)
+    max_logits: Tensor | None  # (layers, heads) if tracked; −inf if there was only padding
+
+    @property
+    def load(self) -> Tensor:
+        """(moe_layers, E): how many tokens visited each expert."""
+        visited = torch.zeros_like(self.scores, dtype=torch.bool).scatter_(-1, self.routes, True)
+        return visited[self.segments >= 0].sum(0)
+
+    @property
+    def balance(self) -> Tensor:
+        """The sequence-wise balance loss, summed over sequences and averaged over layers."""
+        return sequence_balance(self.scores.flatten(0, 1), self.segments.flatten(), k=self.routes.shape[-1])
+
+
+class Block(nn.Module):
+    def __init__(self, arch: Architecture, dense: bool) -> None:
+        super().__init__()
+        self.attention_norm = Norm(arch.hidden, arch.norm_eps)
+        self.attention = Attention(arch)
+        self.mlp_norm = Norm(arch.hidden, arch.norm_eps)
+        self.mlp = MLP(arch.hidden, arch.dense_width) if dense else MoE(arch)
+
+    def forward(
+        self, x: Tensor, layout: Layout, replay: Tensor | None, cache: LayerCache | None
+    ) -> tuple[Tensor, Routing | None, Tensor | None]:
+        y, peaks = self.attention(self.attention_norm(x), layout, cache)
+        x = x + y
+        if isinstance(self.mlp, MLP):
+            return x + self.mlp(self.mlp_norm(x)), None, peaks
+        y, routing = self.mlp(self.mlp_norm(x).flatten(0, 1), replay)
+        return x + y.view_as(x), routing, peaks
+
+
+class Decoder(nn.Module):
+    """Everything but the head, so that a caller can compute logits only where it needs them."""
+
+    def __init__(self, arch: Architecture) -> None:
+        super().__init__()
+        self.arch = arch
+        self.embedding = nn.Embedding(arch.vocab_size, arch.hidden)
+        self.blocks = nn.ModuleList(Block(arch, dense=layer < arch.dense_layers) for layer in range(arch.layers))
+        self.norm = Norm(arch.hidden, arch.norm_eps)
+
+    def forward(
+        self,
+        tokens: Tensor,
+        positions: Tensor | None = None,
+        segments: Tensor | None = None,
+        routes: Tensor | None = None,
+        cache: Cache | None = None,
+        track_logits: bool = False,
+    ) -> Trace:
+        """Run (B, T) tokens. By default each row is one sequence that starts at position 0.
+
+        To pack sequences, give each a segment id of its own in the whole batch, and give padding −1.
+        `routes` (B, T, moe_layers, k) sends tokens to the experts that they visited before; −1 leaves the choice free.
+        """
+        arch, (rows, length) = self.arch, tokens.shape
+        if cache is not None and track_logits:
+            raise ValueError("Logits can be tracked only without a cache.")
+        if positions is None:
+            positions = torch.arange(length, device=tokens.device).expand(rows, length)
+        if segments is None:
+            segments = torch.arange(rows, device=tokens.device)[:, None].expand(rows, length)
+
+        x = self.embedding(tokens)
+        mask = causal_mask(positions, segments, x.dtype) if cache is None else None
+        layout = Layout(rotations(arch, positions), mask, track_logits)
+        caches = [None] * arch.layers if cache is None else cache.open(positions, segments)
+        replays: list[Tensor | None] = [None] * arch.layers
+        if routes is not None:
+            replays[arch.dense_layers :] = routes.flatten(0, 1).unbind(1)
+
+        visited = tokens.new_empty(rows * length, arch.moe_layers, arch.active_experts, dtype=torch.long)
+        scores = x.new_empty(rows * length, arch.moe_layers, arch.experts, dtype=torch.float32)
+        max_logits = scores.new_empty(arch.layers, arch.heads) if track_logits else None
+        for layer, block in enumerate(self.blocks):
+            x, routing, peaks = block(x, layout, replays[layer], caches[layer])
+            if routing is not None:
+                visited[:, layer - arch.dense_layers] = routing.experts
+                scores[:, layer - arch.dense_layers] = routing.scores
+            if max_logits is not None:
+                max_logits[layer] = peaks.masked_fill(segments[:, None] < 0, -torch.inf).amax((0, 2))
+        visited, scores = visited.unflatten(0, tokens.shape), scores.unflatten(0, tokens.shape)
+        return Trace(self.norm(x), visited, scores, segments, max_logits)
+
+
+class Transformer(nn.Module):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.decoder = Decoder(architecture)
+        self.head = nn.Linear(architecture.hidden, architecture.vocab_size, bias=False)
+        self._tie()
+        if not self.head.weight.is_meta:
+            self.init_weights(seed=0)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """(B, T) ids -> (B, T, V) logits"""
+        return self.head(self.decoder(tokens).hidden)
+
+    @property
+    def routers(self) -> list[Router]:
+        return [module for module in self.modules() if isinstance(module, Router)]
+
+    @torch.no_grad()
+    def init_weights(self, seed: int) -> None:
+        """Each matrix is drawn from its own name and expert index, so it is the same on any device or layout."""
+        for name, parameter in self.named_parameters():
+            if parameter.ndim == 1:
+                parameter.fill_(1.0)
+                continue
+            for expert, matrix in enumerate(parameter if parameter.ndim == 3 else [parameter]):
+                generator = torch.Generator().manual_seed(seed_at(seed, name, expert))
+                matrix.copy_(self.architecture.init_std * torch.randn(matrix.shape, generator=generator, device="cpu"))
+        for router in self.routers:
+            router.bias.zero_()
+
+    def balance_experts(self, load: Tensor, rate: float) -> None:
+        """Nudge each router towards its idle experts, given the (moe_layers, E) load of a whole step."""
+        for router, counts in zip(self.routers, load, strict=True):
+            router.balance(counts, rate)
+
+    def clip_qk(self, max_logits: Tensor, threshold: float) -> None:
+        """Kimi K2's QK-clip: shrink each head whose largest logit S passed the threshold τ by γ = τ / S."""
+        gammas = torch.where(max_logits > threshold, threshold / max_logits, 1.0)
+        attentions = (module for module in self.modules() if isinstance(module, Attention))
+        for attention, gamma in zip(attentions, gammas, strict=True):
+            attention.scale_logits(gamma)
+
+    def _tie(self) -> None:
+        if self.architecture.tie_embeddings:
+            self.head.weight = self.decoder.embedding.weight
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        self._tie()  # leaving the meta device makes new parameters, one for each module
+        return self
