@@ -1,0 +1,56 @@
+"""Which files sandboxed code may touch: its own folder, and for reading, installed software."""
+
+from __future__ import annotations
+
+import os
+import struct
+import sys
+from pathlib import Path
+
+from .linux import call
+
+CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # the same numbers on every architecture
+EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1, 2, 4, 8
+TRUNCATE_ABI, SCOPE_ABI = 3, 6  # the versions that brought control of truncation and of signals
+
+SOFTWARE = ["bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share", "pyvenv.cfg"]
+SYSTEM = [
+    *["/etc/ld.so.cache", "/etc/localtime", "/etc/mime.types", "/etc/os-release", "/etc/passwd", "/etc/ssl/certs"],
+    *["/dev/random", "/dev/urandom", "/dev/zero", "/proc/cpuinfo", "/proc/meminfo", "/sys/devices/system/cpu"],
+]
+
+
+def abi() -> int:
+    return call("syscall", CREATE_RULESET, None, 0, 1)
+
+
+def readable_paths() -> list[Path]:
+    """Never a whole prefix, nor all of `sys.path`: projects live in /usr/src, and editable installs point at them."""
+    prefixes = {"/", "/usr", "/usr/local", sys.prefix, sys.base_prefix}
+    paths = [Path(prefix, name) for prefix in prefixes for name in SOFTWARE]
+    paths += [Path(entry) for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
+    return sorted({path.resolve() for path in [*paths, *map(Path, SYSTEM)] if path.exists()})
+
+
+class Landlock:
+    """Opens the readable paths once, so that confining each child takes only a few system calls."""
+
+    def __init__(self, abi: int) -> None:
+        # Only the rights that a ruleset names are denied, and a kernel refuses names that it does not know.
+        self.all_rights = (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(abi, 16)) - 1
+        scopes = 0b11 if abi >= SCOPE_ABI else 0  # signals and abstract sockets stay inside the sandbox
+        self.ruleset = struct.pack("QQQ", self.all_rights, 0, scopes)
+        self.rules = [rule(os.devnull, READ_FILE | WRITE_FILE)]
+        self.rules += [
+            rule(path, EXECUTE | READ_FILE | (READ_DIR if path.is_dir() else 0)) for path in readable_paths()
+        ]
+
+    def confine(self, folder: str) -> None:
+        ruleset = call("syscall", CREATE_RULESET, self.ruleset, len(self.ruleset), 0)
+        for allowed in [*self.rules, rule(folder, self.all_rights)]:
+            call("syscall", ADD_RULE, ruleset, 1, allowed, 0)
+        call("syscall", RESTRICT_SELF, ruleset, 0)
+
+
+def rule(path: str | Path, rights: int) -> bytes:
+    return struct.pack("=Qi", rights, os.open(path, os.O_PATH))

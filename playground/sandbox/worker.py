@@ -1,0 +1,205 @@
+"""The warm worker. For each job it writes a folder, forks a confined child, watches it, and clears everything away."""
+
+# ruff: noqa: PTH102, PTH103, PTH123 (pathlib is slow in a fresh fork)
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import marshal
+import os
+import resource
+import select
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any, NoReturn
+
+from . import landlock, linux, seccomp
+
+TICK = 0.01  # seconds between looks at a running job
+REPORT_BYTES = 64 << 20
+STARTED = b"+"  # the child's first byte, which tells a failure of ours from one of the code that it runs
+
+
+def send(stream: IO[bytes], message: Any) -> None:
+    data = marshal.dumps(message, 4)
+    stream.write(len(data).to_bytes(8, "big") + data)
+    stream.flush()
+
+
+def receive(stream: IO[bytes]) -> Any:
+    """Raises EOFError once the other side has gone."""
+    return marshal.loads(stream.read(int.from_bytes(stream.read(8), "big")))
+
+
+def isolation(abi: int | None = None) -> Callable[[str], None]:
+    """A function that shuts the calling process into a folder, for good."""
+    abi = abi or landlock.abi()
+    files, calls = landlock.Landlock(abi), seccomp.Seccomp(abi)
+
+    def confine(folder: str) -> None:
+        linux.drop_privileges()
+        files.confine(folder)
+        calls.confine()
+
+    return confine
+
+
+def probe() -> None:
+    """Exit with the reason if this machine cannot isolate."""
+    if sys.platform != "linux" or os.uname().machine not in seccomp.MACHINES or sys.maxsize < 2**32:
+        sys.exit("it needs 64-bit Linux on x86_64 or aarch64")
+    try:
+        isolation()("/")
+    except OSError as error:
+        sys.exit(f"it needs Linux 5.13 or later with Landlock and seccomp enabled ({error.strerror})")
+
+
+def serve(program: str, isolated: bool, abi: int | None, parent: int) -> None:
+    """Answer jobs from standard input until the parent closes it or dies."""
+    jobs, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that `finally` clears up
+    if sys.platform == "linux":
+        linux.prctl(linux.SET_CHILD_SUBREAPER, 1)  # orphans become ours to wait for
+    main = importlib.import_module(program).prepare()
+    confine = isolation(abi) if isolated else lambda folder: None
+    gc.freeze()  # a collection in a child would otherwise copy every page of the heap
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        send(results, "ready")
+        while os.getppid() == parent:  # a fork of the parent can hold the pipe open after its death
+            if select.select([jobs], [], [], 1)[0]:
+                send(results, run(receive(jobs), main, confine, parent))
+
+
+def run(job: dict, main: Callable, confine: Callable[[str], None], parent: int) -> dict:
+    folder = job["folder"]
+    os.mkdir(folder, 0o700)
+    try:
+        write_files(f"{folder}/work", job["files"])
+        (output, output_end), (report, report_end) = os.pipe(), os.pipe()
+        pid = os.fork()
+        if pid == 0:
+            child(job, main, confine, output_end, report_end)
+        os.close(output_end)
+        os.close(report_end)
+        return watch(pid, output, report, job["limits"], parent)
+    finally:
+        remove(folder)
+
+
+def write_files(root: str, files: dict[str, bytes]) -> None:
+    os.mkdir(root)
+    for folder in {path.rpartition("/")[0] for path in files} - {""}:
+        os.makedirs(f"{root}/{folder}", exist_ok=True)
+    for path, content in files.items():
+        mode = 0o755 if content.startswith(b"#!") else 0o644  # workspaces record no modes
+        with open(os.open(f"{root}/{path}", os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+            file.write(content)
+
+
+def remove(folder: str) -> None:
+    try:
+        shutil.rmtree(folder)
+    except (OSError, RecursionError):  # the code left unreadable or very deep folders
+        if Path(folder).exists():
+            os.spawnlp(os.P_WAIT, "chmod", "chmod", "-R", "u+rwx", folder)
+            os.spawnlp(os.P_WAIT, "rm", "rm", "-rf", folder)
+
+
+def child(job: dict, main: Callable, confine: Callable[[str], None], output: int, report: int) -> NoReturn:
+    status = 1
+    try:
+        folder, limits = job["folder"], job["limits"]
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.setpgid(0, 0)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if sys.platform == "linux":
+            linux.prctl(linux.SET_PDEATHSIG, signal.SIGKILL)
+            set_limit(resource.RLIMIT_AS, limits["memory_mb"] << 20)  # macOS does not enforce this one
+        set_limit(resource.RLIMIT_FSIZE, limits["file_mb"] << 20)
+        set_limit(resource.RLIMIT_CORE, 0)
+        os.chdir(f"{folder}/work")
+        os.environ.update(HOME=folder, TMPDIR=folder, PYTHONDONTWRITEBYTECODE="1")
+        sys.dont_write_bytecode = True
+        confine(folder)
+        os.dup2(report, 3)
+        os.closerange(4, 1024)  # above all, the worker's line to the parent
+        os.write(3, STARTED)
+        main(job["request"], 3)
+        status = 0
+    except BaseException as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+    finally:
+        os._exit(status)
+
+
+def set_limit(kind: int, value: int) -> None:
+    ceiling = resource.getrlimit(kind)[1]
+    value = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
+    resource.setrlimit(kind, (value, value))
+
+
+def watch(pid: int, output: int, report: int, limits: dict, parent: int) -> dict:
+    """Collect what the child writes until it ends or passes a limit, then end its whole process group."""
+    room = {output: limits["output_bytes"], report: REPORT_BYTES}
+    kept = {output: bytearray(), report: bytearray()}
+    pipes, exceeded, ended, status = [output, report], None, 0, 0
+
+    def read(wait: float) -> bool:
+        ready = select.select(pipes, [], [], wait)[0]
+        for pipe in ready:
+            data = os.read(pipe, 1 << 16)
+            kept[pipe] += data[: room[pipe] + 1 - len(kept[pipe])]  # one byte over marks a cut
+            if not data:
+                pipes.remove(pipe)
+        return bool(ready)
+
+    start = looked = time.monotonic()
+    try:
+        while pipes and not ended and not exceeded and os.getppid() == parent:
+            read(TICK)
+            if pipes and time.monotonic() - looked >= TICK:
+                looked = time.monotonic()
+                ended, status = os.waitpid(pid, os.WNOHANG)
+                exceeded = None if ended else limit_exceeded(pid, looked - start, limits)
+    finally:
+        if not ended:
+            os.kill(pid, signal.SIGKILL)  # it may not have made its group yet
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+        if not ended:
+            status = os.waitpid(pid, 0)[1]
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.waitpid(-pid, 0)
+    for _ in range(16):  # what is still in the pipes; bounded, since without isolation a writer may have escaped
+        if not (pipes and read(0)):
+            break
+    os.close(output)
+    os.close(report)
+    if not kept[report].startswith(STARTED) and not exceeded:
+        raise RuntimeError(f"could not confine a process: {kept[output].decode(errors='replace')}")
+    return {
+        "status": -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status),
+        "exceeded": exceeded,
+        "output": kept[output][: room[output]].decode(errors="replace").replace("\0", ""),
+        "output_cut": len(kept[output]) > room[output],
+        "report": bytes(kept[report][len(STARTED) :]),
+    }
+
+
+def limit_exceeded(group: int, seconds: float, limits: dict) -> str | None:
+    """RLIMIT_NPROC is void for root and counts the user's other processes, so we count for ourselves."""
+    processes = list(linux.members(group, os.getpgid))
+    if sum(threads for _, threads, _ in processes) > limits["processes"]:
+        return "process"
+    if sum(resident for _, _, resident in processes) > limits["memory_mb"] << 20:
+        return "memory"
+    return "time" if seconds > limits["seconds"] else None

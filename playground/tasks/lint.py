@@ -1,0 +1,55 @@
+"""The linter behind the agent's tool and the style reward: ruff, with fixed rules."""
+
+import json
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from ruff import find_ruff_bin  # type: ignore[import-untyped]
+
+from playground.sandbox import Limits, Sandbox, SandboxError
+from playground.tasks.cache import Cache
+from playground.tasks.workspace import Files, digest, to_bytes
+
+# No settings file and no `noqa` comment can silence it, since the agent could write either.
+ARGUMENTS = ["check", "--isolated", "--ignore-noqa", "--no-cache", "--select=E4,E7,E9,F", "--output-format=json"]
+
+
+class Finding(NamedTuple):
+    path: str
+    line: int
+    code: str
+    message: str
+
+
+class Linter:
+    """ruff runs no code, so it needs no isolation. It uses the sandbox for its limits and its clearing up."""
+
+    def __init__(self, workers: int) -> None:
+        self.sandbox = Sandbox(Path(__file__).parent / "runners" / "execute.py", isolated=False, workers=workers)
+        self._cache: Cache[list[Finding]] = Cache()
+        self._command = [find_ruff_bin(), *ARGUMENTS, "--no-respect-gitignore", "."]
+
+    def lint(self, files: Files) -> list[Finding]:
+        keys = {path: digest(path, {"": files[path]}) for path in sorted(files) if path.endswith(".py")}
+        found = {path: known for path, key in keys.items() if (known := self._cache.get(key)) is not None}
+        if new := {path: files[path] for path in keys if path not in found}:
+            found |= self._run(new)
+            for path in new:
+                self._cache.put(keys[path], found[path])
+        return [finding for path in keys for finding in found[path]]
+
+    def _run(self, files: Files) -> dict[str, list[Finding]]:
+        # Numbered folders, since ruff skips names like `build`. One name matters to its rules.
+        paths = list(files)
+        names = ["__init__.py" if PurePosixPath(path).name == "__init__.py" else "file.py" for path in paths]
+        copies = {f"{i}/{names[i]}": to_bytes(files[path]) for i, path in enumerate(paths)}
+        result = self.sandbox.run(copies, self._command, Limits())
+        if result.status not in (0, 1) or not result.report:
+            raise SandboxError(f"ruff failed with status {result.status}: {result.output.strip()}")
+        found: dict[str, list[Finding]] = {path: [] for path in paths}
+        for item in json.loads(result.report):
+            path = paths[int(Path(item["filename"]).parent.name)]
+            found[path].append(
+                Finding(path, item["location"]["row"], item["code"] or "invalid-syntax", item["message"])
+            )
+        return found

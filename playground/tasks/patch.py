@@ -1,0 +1,173 @@
+"""Applies unified diffs, as `git diff` and `diff -u` write them, to a workspace."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from playground.errors import InputError
+from playground.tasks.workspace import Files, check_new_path, clean_path, from_bytes, to_bytes
+
+HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+QUOTED = r'"(?:[^"\\]|\\.)*"'
+NO_FILE = re.compile(r"/dev/null(\s|$)|.*\t(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)? ")  # the second is diff -N's
+
+
+@dataclass
+class Hunk:
+    line: int  # in the diff
+    start: int  # in the old file, from 0
+    lines: list[tuple[str, str]]  # (" ", "-" or "+", text with its line end)
+
+
+@dataclass
+class Change:
+    """What a diff does to one file."""
+
+    line: int
+    old: str = ""
+    new: str = ""
+    kind: str = "edit"  # or "new", "deleted", "rename", "copy"
+    hunks: list[Hunk] = field(default_factory=list)
+
+
+def apply_patch(files: Files, diff: str) -> Files:
+    """A copy of `files` with `diff` applied. Hunks may have moved, but their context must match."""
+    changes = list(parse(diff))
+    if diff.strip() and not changes:
+        raise InputError("The patch is not a unified diff. Make it with `git diff` or `diff -u`.")
+    moved = {change.old for change in changes if change.kind == "rename"}
+    result = {path: content for path, content in files.items() if path not in moved}
+    for change in sorted(changes, key=lambda change: change.kind != "deleted"):  # a folder may replace a file
+        try:
+            apply_change(change, files, result)
+        except InputError:
+            raise
+        except ValueError as error:
+            raise failure(change.line, str(error)) from None
+    return result
+
+
+def failure(line: int, problem: str) -> InputError:
+    return InputError(f"The patch does not apply at its line {line}: {problem}. Make it again from the task's files.")
+
+
+def apply_change(change: Change, original: Files, result: Files) -> None:
+    moves = change.kind in ("rename", "copy")
+    source, path = (change.old, change.new) if moves else [target(change, result)] * 2
+    before = (original if moves else result).get(source)
+    if before is None and (moves or change.kind == "deleted" or any(old_side(hunk) for hunk in change.hunks)):
+        raise ValueError(f"there is no file {source!r}")
+    if (moves or change.kind == "new") and result.get(path):
+        raise ValueError(f"{path!r} already exists")
+    text = apply_hunks(to_bytes(before or "").decode(errors="surrogateescape"), change.hunks, source)
+    if change.kind != "deleted":
+        result[check_new_path(result, path)] = from_bytes(text.encode(errors="surrogateescape"))
+    elif text and change.hunks:
+        raise ValueError(f"{path!r} holds more than the patch deletes")
+    else:
+        del result[path]
+
+
+def target(change: Change, files: Files) -> str:
+    """The file that the headers mean, less the folders that diff tools put in front."""
+    old, new = change.old or change.new, change.new or change.old
+    (old_top, _, old_rest), (new_top, _, new_rest) = old.partition("/"), new.partition("/")
+    if old_rest == new_rest != "" and (old_top != new_top or (new_top in ("a", "b") and old not in files)):
+        return clean_path(new_rest)
+    if old == new and change.kind != "deleted":
+        return clean_path(new)
+    # Such as `diff -u x.py.orig x.py` or `diff -u repo/x.py /tmp/x.py`: the longest ending that names a file.
+    endings = [name.split("/", depth)[-1] for name in (new, old) for depth in range(name.count("/") + 1)]
+    return clean_path(max((name for name in endings if name in files), key=len, default=new))
+
+
+def old_side(hunk: Hunk) -> list[str]:
+    return [text for sign, text in hunk.lines if sign != "+"]
+
+
+def split_lines(text: str) -> list[str]:
+    return re.findall(r"[^\n]*\n|[^\n]+", text)  # str.splitlines also breaks at form feeds, and diff does not
+
+
+def apply_hunks(text: str, hunks: list[Hunk], path: str) -> str:
+    lines = split_lines(text)
+    bare = [line.replace("\r\n", "\n") for line in lines]  # editors change the line ends of diffs
+    out: list[str] = []
+    done = offset = 0
+    for hunk in hunks:
+        old = old_side(hunk)
+        wanted = [line.replace("\r\n", "\n") for line in old]
+        places = [at for at in range(done, len(lines) - len(old) + 1) if bare[at : at + len(old)] == wanted]
+        if not places:
+            raise failure(hunk.line, f"{path!r} does not have the lines that this hunk expects")
+        at = min(places, key=lambda at: abs(at - hunk.start - offset))
+        exact, line_end = lines[at : at + len(old)] == old, "\r\n" if "\r\n" in text else "\n"
+        out += lines[done:at]
+        done, offset = at, at - hunk.start
+        for sign, line in hunk.lines:
+            if sign == "+":
+                out.append(line if exact else re.sub(r"\r?\n", line_end, line))
+            else:
+                out += [lines[done]] if sign == " " else []
+                done += 1
+    return "".join(out + lines[done:])
+
+
+def parse(diff: str) -> Iterator[Change]:
+    diff = diff.removeprefix("\ufeff")
+    if re.search(r"^(\+\+\+ .*\r\n@@ |diff --git .*\r$)", diff, re.MULTILINE):  # saved on Windows, headers and all
+        diff = diff.replace("\r\n", "\n")
+    lines = [*diff.removesuffix("\n").split("\n"), "\0"]  # the last ends any hunk
+    change, in_git_header, i = None, False, 0
+    while i < len(lines) - 1:
+        line, i = lines[i], i + 1
+        has_names = line.startswith("--- ") and lines[i].startswith("+++ ")
+        if line.startswith("diff --git ") or (has_names and not in_git_header):
+            yield from [change] if change else []
+            change, in_git_header = Change(i), not has_names
+        if re.match(r"GIT binary patch|Binary files .* differ", line):
+            raise InputError(f"The patch changes a binary file at its line {i}. Leave binary files out of it.")
+        if change is None:
+            continue  # a commit message or a mail header
+        if line.startswith("diff --git "):  # names the file if nothing else does, as for an empty one
+            names = line.removeprefix("diff --git ")
+            change.old, change.new = unquote(names[: len(names) // 2]), unquote(names[len(names) // 2 + 1 :])
+        elif in_git_header and (header := re.match(r"(new|deleted) file mode", line)):
+            change.kind = header[1]
+        elif in_git_header and (header := re.match(r"(rename|copy) (from|to) (.*)", line)):
+            change.kind = header[1]
+            setattr(change, "old" if header[2] == "from" else "new", unquote(header[3]))
+        elif has_names:
+            if change.kind not in ("rename", "copy"):
+                old, new = line[4:], lines[i][4:]
+                change.kind = "new" if NO_FILE.match(old) else "deleted" if NO_FILE.match(new) else "edit"
+                if not in_git_header:
+                    change.old, change.new = (unquote(name).replace("/dev/null", "") for name in (old, new))
+            in_git_header, i = False, i + 1
+        elif line.startswith("@@"):
+            hunk, i = parse_hunk(lines, i)
+            change.hunks.append(hunk)
+    yield from [change] if change else []
+
+
+def parse_hunk(lines: list[str], i: int) -> tuple[Hunk, int]:
+    """The hunk whose header is on line `i`, counting from 1, and the index of the line after it."""
+    if not (header := HUNK.match(lines[i - 1])):
+        raise failure(i, "a hunk must start like `@@ -1,3 +1,4 @@`")
+    old, new = int(header[2] or 1), int(header[3] or 1)
+    hunk = Hunk(i, int(header[1]) - (old > 0), [])
+    while (old > 0 or new > 0) and (sign := lines[i][:1] or " ") in " -+":  # editors strip a blank line's space
+        ends_file = lines[i + 1].startswith("\\")  # "\ No newline at end of file"
+        hunk.lines.append((sign, lines[i][1:] + ("" if ends_file else "\n")))
+        old, new, i = old - (sign != "+"), new - (sign != "-"), i + 1 + ends_file
+    if old or new or re.match(r"\+|-(?!- $|-- )| +\S", lines[i]):
+        raise failure(hunk.line, "this hunk does not have the number of lines that its header gives")
+    return hunk, i
+
+
+def unquote(name: str) -> str:
+    """A file name without its timestamp, and without the C quoting that unusual names get."""
+    if quoted := re.match(QUOTED, name):
+        return codecs.escape_decode(to_bytes(quoted[0][1:-1]))[0].decode(errors="replace")
+    return re.split(r"\t| +\d{4}-\d\d-\d\d \d\d:", name)[0]

@@ -1,0 +1,1 @@
+"""Programs for the sandbox. They run under the task's interpreter: standard library and relative imports only."""

@@ -1,0 +1,85 @@
+"""Runs pytest, already imported, and records each outcome as it happens."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Generator
+from importlib import metadata
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pytest
+
+from .common import enter_workspace, record
+
+# Rewritten assertions would cost time, and put shortened addresses and temporary paths into messages.
+OPTIONS = ["--assert=plain", "--capture=no", "--tb=no", "--maxfail=0", "--continue-on-collection-errors"]
+
+
+def prepare() -> Callable:
+    # Installed plug-ins are found once, here. Later the search would be slow, and would include the workspace.
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    points = {point.value: point for dist in metadata.distributions() for point in dist.entry_points}
+    plugins = [point.load() for point in points.values() if point.group == "pytest11"]
+    with contextlib.redirect_stdout(io.StringIO()):  # a dry run, for the imports that pytest puts off
+        pytest.main(["--collect-only", "--noconftest", "-c", os.devnull, *OPTIONS, __file__], plugins=plugins)
+    return functools.partial(main, plugins=plugins)
+
+
+def main(paths: list[str] | None, report: int, plugins: list[ModuleType]) -> None:
+    root = Path.cwd()
+    (root.parent / "pytest.ini").write_text("")  # ends pytest's upward search for settings
+    tempfile.tempdir = None
+    folders = {Path(path).parent for path in (root.rglob("test_*.py") if paths is None else paths)}
+    enter_workspace({str(folder) for folder in folders if not (folder / "__init__.py").exists()})
+    places = [f"--rootdir={root}", f"--confcutdir={root}", f"--basetemp={root.parent / 'pytest'}"]
+    recorder = Recorder(report)
+    sys.stdout = io.StringIO()  # pytest's own account, with its durations, goes to the stream that it finds at start
+    pytest.main([*OPTIONS, *places, *(f"./{path}" for path in paths or [])], plugins=[*plugins, recorder])
+
+
+class Recorder:
+    def __init__(self, report: int) -> None:
+        self.report = report
+        self.stdout = sys.stdout
+        self.called: set[str] = set()
+        self.error: BaseException | None = None
+
+    def pytest_sessionstart(self) -> None:
+        sys.stdout = self.stdout
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.skipped:
+            record(self.report, report.nodeid, "skipped")
+
+    def pytest_exception_interact(self, call: pytest.CallInfo, report: Any) -> None:
+        if report.when == "collect" and call.excinfo:
+            error = call.excinfo.value
+            wrapped = isinstance(error, pytest.Collector.CollectError) and error.__cause__
+            record(self.report, report.nodeid, "error", wrapped or error)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        for item in session.items:
+            record(self.report, item.nodeid, "missing")
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo) -> Generator[None, Any, None]:
+        yield
+        self.error = call.excinfo.value if call.excinfo else None
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """A test has passed only once its teardown has."""
+        if report.failed:
+            record(self.report, report.nodeid, "failed" if report.when == "call" else "error", self.error)
+        elif report.skipped and not hasattr(report, "context"):  # skipping one subtest does not skip the test
+            record(self.report, report.nodeid, "skipped")
+        elif report.when == "call":
+            self.called.add(report.nodeid)
+        elif report.when == "teardown" and report.nodeid in self.called:
+            record(self.report, report.nodeid, "passed")

@@ -1,0 +1,83 @@
+"""One task: what the agent is asked, what it sees, and how its work is judged."""
+
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from playground.tasks.workspace import Files, clean_path, digest, folders_of, overlay, read_folder
+
+FORMAT = 1
+
+PYTEST_SETTINGS = r"conftest\.py|\.?pytest\.(ini|toml)|pyproject\.toml|tox\.ini|setup\.cfg"
+START_UP = r"(site|user)customize(\.py|/.*)|.*\.(pth|py[co])|(__pycache__|.*\.(dist|egg)-info)/.*"
+HARNESS = re.compile(f"(.*/)?({PYTEST_SETTINGS}|{START_UP})")
+TEST_CODE = re.compile(r"(.*/)?(test_[^/]*\.py|[^/]*_test\.py|tests?/.*)")
+
+
+class Task(BaseModel):
+    """A line of a task file. docs/tasks.md describes each field."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    id: str = Field(min_length=1)
+    prompt: str
+    files: dict[str, str | None] = Field(default_factory=dict)
+    repo: Path | None = None
+    tests: dict[str, str] = Field(default_factory=dict)
+    solution: dict[str, str | None] = Field(default_factory=dict)
+    fail_to_pass: list[str] = Field(default_factory=list)
+    pass_to_pass: list[str] = Field(default_factory=list)
+    editable: list[str] | None = None
+    python: str | None = Field(default=None, min_length=1)
+    timeout: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    command: str | None = None
+    family: str = "coding"
+    difficulty: int = 0
+    info: dict[str, Any] = Field(default_factory=dict)
+    format: int = Field(default=FORMAT, ge=1, le=FORMAT)
+
+    @field_validator("files", "tests", "solution")
+    @classmethod
+    def _clean_paths(cls, files: dict[str, Any]) -> dict[str, Any]:
+        clean = {clean_path(path.rstrip("/") if text is None else path): text for path, text in files.items()}
+        if len(clean) < len(files):
+            raise ValueError("two paths name the same file; keep one")
+        for path, text in clean.items():
+            for folder in folders_of(path):
+                if text is not None and clean.get(folder) is not None:
+                    raise ValueError(f"{folder!r} is both a file and a folder; rename one")
+        return clean
+
+    @field_validator("fail_to_pass", "pass_to_pass")
+    @classmethod
+    def _clean_ids(cls, ids: list[str]) -> list[str]:
+        return [clean_path(path.rstrip("/")) + colons + name for path, colons, name in (i.partition("::") for i in ids)]
+
+    def workspace(self) -> Files:
+        """A fresh copy of what the agent sees."""
+        return overlay(read_folder(self.repo) if self.repo else {}, self.files)
+
+    @property
+    def digest(self) -> str:
+        """Equal for two tasks with the same prompt, workspace and tests, whatever their ids."""
+        return digest(self.prompt, self.workspace(), self.tests)
+
+    def may_edit(self, path: str) -> bool:
+        """Whether a change to `path` reaches the grader. No glob covers the harness: its files must be named."""
+        if self.editable is None:
+            return not (HARNESS.fullmatch(path) or TEST_CODE.fullmatch(path))
+        globs = [glob.removeprefix("./").rstrip("/") for glob in self.editable]
+        if path in globs or HARNESS.fullmatch(path):
+            return path in globs
+        globs += [glob.replace("**/", "") for glob in globs]
+        return any(fnmatchcase(path, glob) or fnmatchcase(path, glob + "/*") for glob in globs)
+
+    def with_edits(self, files: Mapping[str, str | bytes]) -> Files:
+        """The original workspace, with those of the changes in `files` that may reach the grader."""
+        original = self.workspace()
+        changed = [path for path in {**original, **files} if original.get(path) != files.get(path)]
+        return overlay(original, {path: files.get(path) for path in changed if self.may_edit(path)})

@@ -1,0 +1,104 @@
+"""Task files: JSON Lines, one task a line."""
+
+import difflib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from playground.errors import InputError
+from playground.files import read_text, write_text
+from playground.tasks.task import FORMAT, Task
+
+
+def load_tasks(path: str | Path) -> list[Task]:
+    """The tasks in a file, with `repo` and `python` made absolute."""
+    tasks: list[Task] = []
+    lines: dict[str, int] = {}
+    for number, line in enumerate(read_text(path, "task file").split("\n"), start=1):
+        if not (line := line.strip().removeprefix("\ufeff")):  # joined files keep their byte-order marks
+            continue
+        try:
+            task = locate(parse(line), Path(path))
+            if lines.setdefault(task.id, number) != number:
+                raise ValueError(f"the id {task.id!r} is already on line {lines[task.id]}. Give each task its own")
+        except (ValueError, OSError) as error:
+            raise InputError(f"{path}, line {number}: {error}.") from None
+        tasks.append(task)
+    if not tasks:
+        raise InputError(f"{path}: this task file is empty. Write one JSON object per line.")
+    return tasks
+
+
+def save_tasks(tasks: Iterable[Task], path: str | Path) -> None:
+    lines = []
+    for task in tasks:
+        fields = task.model_dump(exclude_defaults=True)
+        if task.repo:  # relative, so that the two can move together
+            fields["repo"] = os.path.relpath(task.repo.resolve(), Path(path).parent.resolve())
+        if task.python and "/" in task.python:
+            fields["python"] = str(Path(task.python).absolute())
+        lines.append(json.dumps({"id": task.id, "prompt": task.prompt, "files": {}, "tests": {}} | fields) + "\n")
+    write_text(Path(path), "".join(lines))
+
+
+def parse(line: str) -> Task:
+    try:
+        fields = json.loads(line, object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        problem = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        raise ValueError(f"not valid JSON ({problem}). Write each task as one JSON object on one line") from None
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply. Flatten it") from None
+    if not isinstance(fields, dict):
+        raise ValueError("this is not a JSON object. Write one task per line, as {...}, with no list around them")
+    if isinstance(version := fields.get("format"), int | float) and version > FORMAT:
+        raise ValueError(f"this task has format {version}, and we read up to {FORMAT}. Upgrade composer-playground")
+    for name in fields:
+        if name not in Task.model_fields:
+            close = difflib.get_close_matches(name.lower(), Task.model_fields, n=1)
+            cure = f"Did you mean {close[0]!r}? If not, move" if close else "Move"
+            raise ValueError(f"unknown field {name!r}. {cure} it under 'info'")
+    fields = {name: value for name, value in fields.items() if value is not None}  # tables export gaps as null
+    missing = [repr(name) for name in ("id", "prompt", "tests") if name not in fields]
+    missing += ["'files' or 'repo'"] if fields.keys().isdisjoint({"files", "repo"}) else []
+    if missing:
+        raise ValueError(f"missing {' and '.join(missing)}. A task needs id, prompt, tests, and files or repo")
+    try:
+        task = Task(**fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = repr(first["loc"][0]) + "".join(f"[{key!r}]" for key in first["loc"][1:])
+        raise ValueError(
+            f"in {where}, {first['msg'].removeprefix('Value error, ').replace('Input', 'it', 1)}"
+        ) from None
+    if not (task.tests or task.fail_to_pass or task.pass_to_pass or task.command):
+        raise ValueError("'tests' is empty, so nothing could solve this task. Add a test file")
+    return task
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} appears twice. Keep one")
+        found[key] = value
+    return found
+
+
+def locate(task: Task, file: Path) -> Task:
+    """Resolve the paths that are relative to the task file."""
+    update: dict[str, Any] = {}
+    if task.python and "/" in task.python:
+        python = file.parent / os.path.expanduser(task.python)  # noqa: PTH111 (pathlib's raises for an unknown user)
+        update["python"] = str(python.parent.resolve() / python.name)  # a venv's python is a link, and must stay one
+    if task.repo:
+        repo = update["repo"] = (file.parent / os.path.expanduser(task.repo)).resolve()  # noqa: PTH111
+        if not repo.is_dir():
+            raise ValueError(f"the repo {str(repo)!r} is not a folder. Give its path relative to the task file")
+        if file.resolve().is_relative_to(repo):  # it holds the hidden tests and the solution
+            update["files"] = {**task.files, file.resolve().relative_to(repo).as_posix(): None}
+    return task.model_copy(update=update) if update else task

@@ -1,0 +1,69 @@
+"""Turns what a test runner reported into a verdict. A test with no report has not passed, whatever the exit status."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from playground.sandbox import Result
+
+MAX_FAILURES, MAX_LINE, MAX_PRINTED = 20, 200, 2000  # how much of each goes into a verdict's output
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tests: dict[str, str]  # node id -> "passed", "failed", "error", "skipped" or "missing"
+    required: tuple[str, ...]
+    timed_out: bool
+    output: str
+
+    @property
+    def share_passed(self) -> float:
+        return sum(self.tests[test] == "passed" for test in self.required) / max(len(self.required), 1)
+
+    @property
+    def solved(self) -> bool:
+        return self.share_passed == 1 and not self.timed_out
+
+
+def judge(result: Result, wanted: Sequence[str], listed: bool) -> Verdict:
+    """Require the tests that the `wanted` node ids cover; unless they are `listed`, every other test found too."""
+    tests: dict[str, str] = {}
+    reasons: dict[str, str] = {}
+    for line in result.report.splitlines():
+        try:
+            test, outcome, reason = map(str, json.loads(line))
+        except (ValueError, TypeError, RecursionError):
+            continue  # cut short by a kill, or written by the code under test
+        if tests.get(test) in (None, "missing", "passed"):  # nothing later undoes a failure
+            tests[test], reasons[test] = outcome, reason
+
+    required = [] if listed else list(tests)
+    for node in wanted:  # a file, a class or a parametrised function stands for the tests inside it
+        inside = (f"{node}::", f"{node}[", f"{node}/")
+        required += [node] if node in tests else [test for test in tests if test.startswith(inside)] or [node]
+    for test in required:
+        tests.setdefault(test, "missing")
+    return Verdict(tests, tuple(dict.fromkeys(required)), result.exceeded == "time", describe(result, tests, reasons))
+
+
+def describe(result: Result, tests: dict[str, str], reasons: dict[str, str]) -> str:
+    """What the code printed, a line for each failure, and the totals. The same files give the same text."""
+
+    def scrub(text: str) -> str:
+        text = text.replace(f"{result.folder}/work/", "").replace(f"{result.folder}/work", ".")
+        text = re.sub(r"0x[0-9a-f]{8,}", "0x...", text.replace(result.folder, ".."))
+        return text.encode(errors="replace").decode()
+
+    printed = scrub(result.output).strip()
+    lines = [printed[:MAX_PRINTED]] if printed else []
+    if result.output_cut or len(printed) > MAX_PRINTED:
+        lines.append("[output cut]")
+    failures = [test for test, outcome in tests.items() if outcome in ("failed", "error")]
+    lines += [scrub(f"{tests[test].upper()} {test}: {reasons[test]}")[:MAX_LINE] for test in failures[:MAX_FAILURES]]
+    if result.exceeded:
+        lines.append(f"stopped at the {result.exceeded} limit")
+    counts = Counter(tests.values())
+    totals = [f"{counts[kind]} {kind}" for kind in ("passed", "failed", "error", "skipped", "missing") if counts[kind]]
+    return "\n".join([*lines, ", ".join(totals) or "no tests"])

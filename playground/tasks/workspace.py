@@ -1,0 +1,104 @@
+"""A workspace is a dict from path to content. It touches the disk only when code runs."""
+
+import functools
+import hashlib
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from playground.errors import InputError
+
+Files = dict[str, str | bytes]  # bytes only for what is not UTF-8
+
+MAX_NAME_BYTES, MAX_PATH_BYTES = 255, 768  # with the sandbox's folder in front, this fits macOS's 1,024
+# History, caches and compiled code can all give away code that a task has removed.
+LEFT_OUT = re.compile(
+    r"\.(git|hg|svn|tox|nox|hypothesis|pytype|pyre|coverage|\w+_cache)|__pycache__|.*\.(py[co]|class)"
+)
+
+
+@functools.lru_cache(maxsize=4096)
+def clean_path(path: str) -> str:
+    """`path` as a normalised relative POSIX path. ValueError if it could not name a file inside a workspace."""
+    shown = ascii(path if len(path) <= 80 else path[:77] + "...")
+    if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", path):
+        raise ValueError(f"the path {shown} has a character that a file name cannot hold")
+    if "\\" in path:
+        raise ValueError(f"the path {shown} has a backslash; separate folders with /")
+    clean = posixpath.normpath(path)
+    if clean.split("/")[0] in ("", "..") or re.match(r"[A-Za-z]:/", clean):
+        raise ValueError(f"the path {shown} is outside the workspace; give a relative path inside it")
+    if clean == "." or path.endswith("/"):
+        raise ValueError(f"the path {shown} names no file")
+    if len(clean.encode()) > MAX_PATH_BYTES or any(len(name.encode()) > MAX_NAME_BYTES for name in clean.split("/")):
+        raise ValueError(f"the path {shown} is too long")
+    return clean
+
+
+def check_new_path(files: Mapping[str, object], path: str) -> str:
+    """`clean_path(path)`, and a ValueError too if writing there would make one name both a file and a folder."""
+    path = clean_path(path)
+    if path not in files:
+        if file := next((folder for folder in folders_of(path) if folder in files), None):
+            raise ValueError(f"{file!r} is a file, so it cannot hold {path!r}")
+        if any(other.startswith(path + "/") for other in files):
+            raise ValueError(f"{path!r} is a folder")
+    return path
+
+
+def folders_of(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def overlay(base: Mapping[str, str | bytes], top: Mapping[str, str | bytes | None]) -> Files:
+    """`top` laid over `base`. None deletes a file or a folder, and `top` wins where a file meets a folder."""
+    added = {path: content for path, content in top.items() if content is not None}
+    needed = {folder for path in added for folder in folders_of(path)}
+    kept = {
+        path: content
+        for path, content in base.items()
+        if path not in top and path not in needed and ("/" not in path or top.keys().isdisjoint(folders_of(path)))
+    }
+    return kept | added
+
+
+def to_bytes(content: str | bytes) -> bytes:
+    return content if isinstance(content, bytes) else content.encode(errors="surrogatepass")
+
+
+def from_bytes(data: bytes) -> str | bytes:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
+
+
+def digest(*parts: str | Mapping[str, str | bytes]) -> str:
+    """A hash of strings and workspaces, whatever the order of their files."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        for path, content in [("", part)] if isinstance(part, str) else sorted(part.items()):
+            data = to_bytes(content)
+            hasher.update(b"%b\0%d\0%b" % (to_bytes(path), len(data), data))
+        hasher.update(b"\1")
+    return hasher.hexdigest()
+
+
+def read_folder(root: Path) -> Files:
+    """The files under `root`, less history, caches and virtual environments. A link counts only as one of those."""
+    root = root.resolve()
+    if not root.is_dir():
+        raise InputError(f"{root}: no such folder. Check the task's repo.")
+    paths: list[Path] = []
+    for folder, folders, names in os.walk(root):
+        folders[:] = [n for n in folders if not (LEFT_OUT.fullmatch(n) or Path(folder, n, "pyvenv.cfg").exists())]
+        paths += [Path(folder, name) for name in names if not LEFT_OUT.fullmatch(name)]
+    try:
+        real = {path: from_bytes(path.read_bytes()) for path in paths if not path.is_symlink() and path.is_file()}
+        targets = {path: path if path in real else Path(os.path.realpath(path)) for path in sorted(paths)}
+        return {clean_path(path.relative_to(root).as_posix()): real[to] for path, to in targets.items() if to in real}
+    except (OSError, ValueError) as error:
+        raise InputError(f"{root}: cannot read this repository: {error}. Fix or remove that file.") from None
