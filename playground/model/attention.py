@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from playground.model.architecture import Architecture
+from playground.model.attend import attend
 from playground.model.cache import LayerCache
 from playground.model.layers import Norm
 from playground.model.rope import rotate, softmax_scale
@@ -26,30 +27,6 @@ class Layout:
     rotation: Tensor  # (B, T, 1, rope_dim / 2)
     mask: Tensor | None  # (B, 1, T, T) added to the logits; None with a cache, which has its own
     track_logits: bool
-
-
-def causal_mask(positions: Tensor, segments: Tensor, dtype: torch.dtype) -> Tensor:
-    """A token sees its own segment up to its own position. So padding sees itself, and stays finite."""
-    hidden = (segments[:, :, None] != segments[:, None]) | (positions[:, :, None] < positions[:, None])
-    return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)[:, None]
-
-
-def attend(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, track_logits: bool = False
-) -> tuple[Tensor, Tensor | None]:
-    """softmax(scale · q kᵀ + mask) v and, if asked, each query's largest logit (B, heads, T).
-
-    q is (B, heads, T, D). k and v are (B, heads, S, ·), or have a single head that all query heads share.
-    """
-    heads, length, width = q.shape[1:]
-    peaks = None
-    if track_logits:  # the fused kernel keeps its logits to itself
-        peaks = ((scale * q.detach()) @ k.detach().mT).add_(mask).amax(-1).float()
-    if length == 1 and k.shape[1] == 1:  # posing as the queries of one head, the heads read the keys only once
-        return F.scaled_dot_product_attention(q.transpose(1, 2), k, v, mask, scale=scale).transpose(1, 2), peaks
-    wide = F.pad(v, (0, width - v.shape[-1])) if v.shape[-1] < width else v  # the fused kernel wants equal widths
-    out = F.scaled_dot_product_attention(q, k, wide, mask, scale=scale, enable_gqa=k.shape[1] != heads)
-    return out[..., : v.shape[-1]], peaks
 
 
 class Attention(nn.Module):

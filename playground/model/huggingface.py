@@ -1,7 +1,6 @@
 """Reading a DeepSeek-V3 folder as transformers saves it. What we cannot reproduce is refused by name."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -98,8 +97,10 @@ def load_pretrained(folder: Path, dtype: torch.dtype = torch.float32) -> Transfo
                     f"{tuple(target.shape)}. Use the config that was saved with these weights."
                 )
             target.copy_(tensor)
+        extra_layer = f"model.layers.{architecture.layers}."  # DeepSeek's, which predicts a second token
+        skipped = (extra_layer,) if f"{extra_layer}eh_proj.weight" in shards else ()
         for name, shard in shards.items():
-            if not is_redundant(name, shard.get_tensor(name), model):
+            if not name.startswith(skipped) and not is_redundant(name, shard.get_tensor(name), model):
                 raise InputError(f"{folder}: config.json has no place for the tensor {name}. Check that they match.")
     return model
 
@@ -127,8 +128,6 @@ def is_redundant(name: str, tensor: Tensor, model: Transformer) -> bool:
     """Whether the logits are the same without this tensor."""
     if name == "lm_head.weight":  # a copy of the embedding that it is tied to
         return torch.equal(tensor.to(model.head.weight.dtype), model.head.weight)
-    if re.match(rf"model\.layers\.{model.architecture.layers}\.", name):  # DeepSeek's multi-token prediction layer
-        return True
     return tensor.numel() == 0 or name.endswith("rotary_emb.inv_freq")
 
 
@@ -141,6 +140,8 @@ def read_architecture(path: Path) -> Architecture:
 
     # transformers 5 writes rope_parameters. Earlier versions write rope_theta and rope_scaling.
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    if not isinstance(rope, dict):
+        raise InputError(f"{path}: rope_parameters or rope_scaling must be a JSON object, not {rope!r}.")
     options = config | rope
     for key, value in (FIXED_OPTIONS | {"num_key_value_heads": config["num_attention_heads"]}).items():
         if options.get(key) not in (None, value):

@@ -91,7 +91,6 @@ class Sampler:
         if row := self._rows.pop(key, None):
             heapq.heappush(self._free, row.index)
 
-    @torch.no_grad()
     def tick(self) -> dict[Hashable, Completion]:
         """Add one token to every busy row, in one call of the model. Returns the completions that this ends."""
         if not self._busy:
@@ -112,6 +111,7 @@ class Sampler:
                 del self._busy[key]
         return finished
 
+    @torch.inference_mode()
     def _feed(self, rows: list[Row]) -> Tensor:
         """Run what the cache lacks of each row, packed into one line. Returns the (rows, V) logits that come next."""
         # The episodes of a group start alike. One of them is fed, and the others copy it.

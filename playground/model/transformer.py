@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from playground.model.architecture import Architecture
-from playground.model.attention import Attention, Layout, causal_mask
+from playground.model.attend import causal_mask
+from playground.model.attention import Attention, Layout
 from playground.model.cache import Cache, LayerCache
 from playground.model.layers import MLP, Norm
 from playground.model.moe import MoE

@@ -1,0 +1,49 @@
+"""Masked softmax attention, in whichever way is fastest for the shapes and the device."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+BLOCK = 64  # queries
+SHORT = 512  # keys; beyond this, keeping the probabilities for the backward pass takes too much memory
+
+
+def causal_mask(positions: Tensor, segments: Tensor, dtype: torch.dtype) -> Tensor:
+    """(B, 1, T, T). A token sees its own segment up to its own position. So padding sees itself, and stays finite."""
+    hidden = (segments[:, :, None] != segments[:, None]) | (positions[:, :, None] < positions[:, None])
+    return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)[:, None]
+
+
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, track_logits: bool = False
+) -> tuple[Tensor, Tensor | None]:
+    """softmax(scale · q kᵀ + mask) v and, if asked, each query's largest logit (B, heads, T).
+
+    q is (B, heads, T, D). k and v are (B, heads, S, ·), or have a single head that all query heads share.
+    """
+    shared = k.shape[1] != q.shape[1]
+    if q.is_cpu and not shared and k.shape[2] <= SHORT:
+        return _attend_in_blocks(q, k, v, mask, scale, track_logits)
+    # The fused kernel keeps its logits to itself, so tracking computes them a second time.
+    peaks = ((scale * q.detach()) @ k.detach().mT).add_(mask).amax(-1) if track_logits else None
+    if shared and q.shape[2] == 1:  # posing as the queries of one head, the heads read the keys only once
+        return F.scaled_dot_product_attention(q.transpose(1, 2), k, v, mask, scale=scale).transpose(1, 2), peaks
+    missing = q.shape[-1] - v.shape[-1]
+    wide = F.pad(v, (0, missing)) if missing > 0 else v  # the kernel wants equal widths
+    return F.scaled_dot_product_attention(q, k, wide, mask, scale=scale, enable_gqa=shared)[..., : v.shape[-1]], peaks
+
+
+def _attend_in_blocks(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, track_logits: bool
+) -> tuple[Tensor, Tensor | None]:
+    """The formula as written, a few queries at a time. It beats the CPU's fused kernel by skipping unseen keys."""
+    k, v = k.contiguous(), v.contiguous()
+    outputs, peaks = [], []
+    for queries, masks in zip((scale * q).contiguous().split(BLOCK, 2), mask.split(BLOCK, 2), strict=True):
+        visible = (masks.amax((0, 1, 2)) == 0).nonzero()
+        seen = slice(int(visible[0]), int(visible[-1]) + 1)
+        logits = (queries @ k[:, :, seen].mT).add_(masks[..., seen])
+        outputs.append(logits.softmax(-1) @ v[:, :, seen])
+        if track_logits:
+            peaks.append(logits.detach().amax(-1))
+    return torch.cat(outputs, 2), torch.cat(peaks, 2) if track_logits else None

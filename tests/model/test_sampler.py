@@ -1,0 +1,163 @@
+import random
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from playground.errors import InputError
+from playground.model.sampler import Sampler, choose, sample
+
+
+def check_against_a_full_pass(model, prompt, completion, temperature):
+    trace = model.decoder(torch.tensor([prompt + completion.tokens[:-1]]))
+    logprobs = (model.head(trace.hidden[0, len(prompt) - 1 :]) / temperature).log_softmax(-1)
+    expected = logprobs.gather(1, torch.tensor(completion.tokens)[:, None])[:, 0]
+    assert_close(torch.tensor(completion.logprobs), expected, atol=1e-4, rtol=0)
+    assert torch.equal(completion.routes, trace.routes[0])
+    return logprobs
+
+
+def finish(sampler):
+    done = {}
+    while sampler.busy:
+        done |= sampler.tick()
+    return done
+
+
+def record_calls(model):
+    """How many tokens each call of the model is fed."""
+    calls = []
+    model.decoder.register_forward_pre_hook(lambda module, args: calls.append(args[0].numel()))
+    return calls
+
+
+@pytest.mark.parametrize("dense_layers", [1, 3])
+def test_ragged_prompts_match_a_full_pass(make_model, dense_layers):
+    model = make_model(dense_layers=dense_layers)
+    prompts = [torch.randint(50, (length,)).tolist() for length in (1, 2, 4, 7, 15, 90)] * 2
+    completions = sample(model, prompts, max_new_tokens=12, temperature=0.6, stop=[3, 4, 5, 6])
+    for prompt, completion in zip(prompts, completions, strict=True):
+        check_against_a_full_pass(model, prompt, completion, 0.6)
+        assert not {3, 4, 5, 6} & set(completion.tokens[:-1])
+        assert len(completion.tokens) == 12 or completion.tokens[-1] in {3, 4, 5, 6}
+    assert len({len(completion.tokens) for completion in completions}) > 2
+
+
+def test_episodes_that_come_go_and_rewrite_their_past_match_a_full_pass(model):
+    rng, sampler, requests = random.Random(0), Sampler(model), {}
+
+    def submit(key, past):
+        prompt = past + rng.choices(range(50), k=rng.choice([0, 1, 3, 9, 30]) if past else rng.randint(1, 20))
+        requests[key] = prompt, rng.choice([0.6, 1.0])
+        sampler.submit(key, prompt, max_new_tokens=rng.randint(1, 6), temperature=requests[key][1], seed=key)
+
+    for tick in range(40):
+        if tick < 12:
+            submit(tick, [])
+        for key, completion in sampler.tick().items():
+            prompt, temperature = requests[key]
+            check_against_a_full_pass(model, prompt, completion, temperature)
+            if rng.random() < 0.2:
+                sampler.release(key)
+                submit(key + 100, [])
+            else:
+                submit(key, rng.choice([prompt + completion.tokens] * 3 + [prompt, prompt[:2], []]))
+
+
+def test_a_tick_is_one_call_that_feeds_only_what_is_new(model):
+    sampler, calls = Sampler(model), record_calls(model)
+    for key in "ab":
+        sampler.submit(key, [1, 2, 3, 4, 5], max_new_tokens=2, seed=ord(key))
+    done = finish(sampler)
+    sampler.submit("a", [1, 2, 3, 4, 5, *done["a"].tokens, 7, 8, 9], max_new_tokens=1)
+    sampler.submit("b", [1, 2, 9], max_new_tokens=1)
+    finish(sampler)
+    assert sampler.tick() == {}
+    assert calls == [5, 2, 4 + 1]
+
+
+def test_a_released_request_stops(model):
+    sampler = Sampler(model)
+    for key in "ab":
+        sampler.submit(key, [1, 2], max_new_tokens=3)
+    sampler.tick()
+    with pytest.raises(InputError, match="still being sampled"):
+        sampler.submit("a", [1])
+    sampler.release("a")
+    assert list(finish(sampler)) == ["b"]
+
+
+def test_randomness_depends_on_the_seed_alone(model):
+    def run(seed, company):
+        sampler = Sampler(model)
+        for key in range(company):
+            sampler.submit(key, [key] * (key + 1), max_new_tokens=key + 1)
+        sampler.tick()
+        sampler.submit("me", [1, 2, 3], max_new_tokens=10, seed=seed)
+        return finish(sampler)["me"].tokens
+
+    state = torch.get_rng_state()
+    assert run(seed=1, company=0) == run(seed=1, company=5) != run(seed=2, company=0)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert len({tuple(c.tokens) for c in sample(model, [[1, 2, 3]] * 4, max_new_tokens=10)}) == 4
+
+
+def test_tokens_are_drawn_as_often_as_the_model_says(model):
+    completions = sample(model, [[1, 2]] * 3000, max_new_tokens=1, temperature=0.6)
+    shares = torch.tensor([c.tokens[0] for c in completions]).bincount(minlength=50) / 3000
+    assert_close(shares, (model(torch.tensor([[1, 2]]))[0, -1] / 0.6).softmax(-1), atol=0.025, rtol=0)
+
+
+def test_the_extreme_draws_never_pick_an_impossible_token():
+    logits = torch.tensor([-torch.inf, 0.3, 0.1, -torch.inf]).expand(2, -1)
+    assert choose(logits, torch.ones(2), torch.tensor([2.0**-63, 1.0]))[0].tolist() == [1, 2]
+
+
+def test_greedy_takes_the_best_token_and_scores_it_at_temperature_one(model):
+    (completion,) = sample(model, [[1, 2, 3]], max_new_tokens=8, temperature=0)
+    assert check_against_a_full_pass(model, [1, 2, 3], completion, 1.0).argmax(-1).tolist() == completion.tokens
+
+
+def test_sampling_in_bf16(model):
+    def first_logprob():
+        return sample(model, [[1, 2, 3], [4]], max_new_tokens=3, temperature=0)[0].logprobs[0]
+
+    exact = first_logprob()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert first_logprob() == pytest.approx(exact, abs=0.2)
+    model.bfloat16()
+    assert first_logprob() == pytest.approx(exact, abs=0.2)
+
+
+def test_training_can_follow_sampling_under_one_autocast(model):
+    # Autocast keeps the weights that it has cast, and those cast for sampling carry no gradient.
+    with torch.autocast("cpu", torch.bfloat16):
+        (completion,) = sample(model, [[1, 2, 3]], max_new_tokens=1)
+        loss = model.head(model.decoder(torch.tensor([[1, 2, 3]]), routes=completion.routes[None]).hidden).sum()
+    loss.backward()
+    assert all(parameter.grad is not None for parameter in model.parameters())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"prompts": [[]]}, "empty"),
+        ({"prompts": [1, 2]}, "list of token ids"),
+        ({"prompts": ["hello"]}, "list of token ids"),
+        ({"prompts": [[1, 50]]}, "50 in a prompt is outside"),
+        ({"stop": ["\n"]}, "stop"),
+        ({"stop": [-1]}, "-1 in stop"),
+        ({"temperature": -1}, "temperature"),
+        ({"temperature": float("nan")}, "temperature"),
+        ({"max_new_tokens": 0}, "max_new_tokens"),
+    ],
+)
+def test_bad_arguments_are_named(model, arguments, message):
+    with pytest.raises(InputError, match=message):
+        sample(model, **{"prompts": [[1]]} | arguments)
+
+
+def test_a_diverged_model_is_reported(model):
+    model.head.weight.data[0] = torch.nan
+    with pytest.raises(FloatingPointError, match="not finite"):
+        sample(model, [[1]])
