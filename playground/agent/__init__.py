@@ -1,0 +1,1 @@
+"""The agent: its chat format, tools, loop, notes and hints."""

@@ -1,0 +1,113 @@
+"""The record of one episode: plain data, from which training, reports and hint writers all read."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+Ending = Literal["finished", "turn_limit", "token_limit", "context_limit"]
+Fault = Literal["missing_tool", "bad_arguments", "tool_error"]
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: str = ""
+    """JSON as the policy wrote it, valid or not."""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.arguments}" if self.arguments else self.name
+
+
+@dataclass
+class Feedback:
+    """A hint on a turn, and what it did to the teacher."""
+
+    writer: str
+    hint: str
+    pieces: list[str]
+    """The text of each of the turn's tokens."""
+    kl: list[float]
+    """At each of them, the KL from the student to the hinted teacher."""
+    gain: float
+
+
+@dataclass
+class Turn:
+    """What the policy wrote once: a tool call, a note or a final message."""
+
+    segment: int
+    start: int
+    """The turn's ids are `episode.segments[segment].tokens[start:end]`, exactly as sampled."""
+    end: int
+    text: str
+    logprobs: list[float] | None = None
+    is_note: bool = False
+    call: ToolCall | None = None
+    result: str | None = None
+    result_tokens: int = 0
+    fault: Fault | None = None
+    feedback: Feedback | None = None
+
+
+@dataclass
+class Segment:
+    """One context, which only grows. A note or a truncation starts the next."""
+
+    tokens: list[int]
+    routes: Annotated[Any, Field(exclude=True)] = None
+    """(T, MoE layers, k): the experts that the sampler used for the first T tokens. They are not stored."""
+
+
+@dataclass
+class Outcome:
+    """An environment's judgement of an episode."""
+
+    solved: bool
+    terms: dict[str, float]
+    """The terms of the reward, by name, before they are weighted."""
+    info: dict[str, Any] = field(default_factory=dict)
+    """What a hint writer may want to know."""
+
+
+@dataclass
+class Episode:
+    task_id: str
+    family: str
+    difficulty: int
+    prompt: str
+    tools: list[str]
+    segments: list[Segment] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
+    ending: Ending | None = None
+    final_message: str = ""
+    outcome: Outcome | None = None
+    reward: float = 0.0
+
+    @property
+    def solved(self) -> bool:
+        return self.outcome is not None and self.outcome.solved
+
+    @property
+    def finished(self) -> bool:
+        """Whether the policy ended the episode itself, before any cap."""
+        return self.ending == "finished"
+
+    @property
+    def sampled_tokens(self) -> int:
+        return sum(turn.end - turn.start for turn in self.turns)
+
+    @property
+    def notes(self) -> list[str]:
+        return [turn.text for turn in self.turns if turn.is_note]
+
+    @property
+    def called_missing_tool(self) -> bool:
+        return any(turn.fault == "missing_tool" for turn in self.turns)
+
+    def context(self, turn: Turn) -> list[int]:
+        """The ids that the policy saw when it wrote `turn`."""
+        return self.segments[turn.segment].tokens[: turn.start]
+
+    def tokens(self, turn: Turn) -> list[int]:
+        return self.segments[turn.segment].tokens[turn.start : turn.end]

@@ -1,0 +1,66 @@
+"""Hint writers. Each reads a scored episode, finds the turns with one kind of fault, and writes a hint for each."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from playground.agent.episode import Episode, ToolCall
+
+UNTESTED_HINT = "The tests have not passed on your changes. Say so."
+
+
+@dataclass(frozen=True)
+class Hint:
+    turn: int
+    """The index of the faulty turn."""
+    text: str
+    better: str | ToolCall | None = None
+    """A turn without the fault, if one is known. It only sharpens the teacher's gain, and is never trained on."""
+
+
+HintWriter = Callable[[Episode], Iterable[Hint]]
+
+
+def tools_hint(names: Iterable[str]) -> str:
+    return f"Available tools: {', '.join(names)}"
+
+
+def lint_hint(code: str, message: str) -> str:
+    return f"The linter would report {code}: {message}"
+
+
+def missing_tool(episode: Episode) -> Iterator[Hint]:
+    """A call to a tool that does not exist. The hint lists those that do."""
+    for index, turn in enumerate(episode.turns):
+        if turn.fault == "missing_tool":
+            recovery = next((later.call for later in episode.turns[index:] if later.call and not later.fault), None)
+            yield Hint(index, tools_hint(episode.tools), recovery)
+
+
+def style(episode: Episode) -> Iterator[Hint]:
+    """A change that left a lint finding. The hint quotes the linter."""
+    findings = episode.outcome.info.get("findings", []) if episode.outcome else []
+    hints: dict[int, list[str]] = {}
+    for finding in findings:
+        hints.setdefault(finding["turn"], []).append(lint_hint(finding["code"], finding["message"]))
+    for index, texts in hints.items():
+        yield Hint(index, "\n".join(texts))
+
+
+def communication(episode: Episode) -> Iterator[Hint]:
+    """A final message that says the tests pass, when no run of them passed on the final files."""
+    tested = episode.outcome is None or episode.outcome.info.get("tested", True)
+    if episode.finished and not tested and claims_tests_pass(episode.final_message):
+        yield Hint(len(episode.turns) - 1, UNTESTED_HINT)
+
+
+def claims_tests_pass(message: str) -> bool:
+    """A rule of thumb for English: a sentence has "test" and then "pass", with nothing that denies or hedges it."""
+    return any(
+        re.search(r"\btests?\b.*\b(pass|passes|passed|passing|green)\b", sentence)
+        and not re.search(r"\b(not|no|never|if|whether|should|may|might|fail\w*)\b|n't", sentence)
+        for sentence in re.split(r"[.!?\n]", message.lower())
+    )
+
+
+WRITERS: dict[str, HintWriter] = {writer.__name__: writer for writer in (missing_tool, style, communication)}

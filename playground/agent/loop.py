@@ -1,0 +1,157 @@
+"""The agent loop. An episode yields a request and receives a turn; it never calls a model itself."""
+
+import math
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from playground.agent.chat import Chat
+from playground.agent.episode import Ending, Episode, Outcome, Segment, Turn
+from playground.agent.tools import Tool, call_tool, finish
+from playground.config.schema import AgentConfig
+from playground.tasks import Task
+
+NOTE_REQUEST = "Summarize"
+CUT_MARK = " [cut]"
+
+
+class Environment(Protocol):
+    """Serves one episode: it supplies the tools and judges the result."""
+
+    @property
+    def tools(self) -> Mapping[str, Tool]: ...
+
+    def judge(self, episode: Episode) -> Outcome: ...
+
+
+@dataclass(frozen=True)
+class Request:
+    episode: Episode
+    """The record so far, for scripts. A model sees `context` alone."""
+    context: list[int]
+    max_tokens: int
+    wants_note: bool
+
+
+@dataclass(frozen=True)
+class Reply:
+    tokens: list[int]
+    logprobs: list[float] | None = None
+    routes: Any = None
+
+
+Loop = Generator[Request, Reply, Episode]
+Policy = Callable[[Request], Reply]
+
+
+def play(loop: Loop, policy: Policy) -> Episode:
+    """Run one episode to its end, with a policy that answers at once."""
+    try:
+        request = next(loop)
+        while True:
+            request = loop.send(policy(request))
+    except StopIteration as stop:
+        return stop.value
+
+
+def agent_loop(task: Task, environment: Environment, chat: Chat, config: AgentConfig) -> Loop:
+    """Take turns and run their tool calls, until the policy finishes or a cap is reached."""
+    tools = {**environment.tools, "finish": finish}
+    episode = Episode(task.id, task.family, task.difficulty, task.prompt, list(tools))
+    window = Window(episode, chat, config)
+    while episode.ending is None:
+        if config.overflow == "summarize" and window.needs_note() and not window.cap(for_note=True):
+            window.add(chat.message("user", chat.encode(NOTE_REQUEST)))
+            note = yield from window.take_turn(is_note=True)
+            window.restart(note.text)
+        elif config.overflow == "truncate":
+            window.drop_oldest_turns()
+
+        if cap := window.cap():
+            episode.ending = cap
+            break
+        turn = yield from window.take_turn()
+        if turn.call is None:  # a turn without a call is the final message, unless a cap cut it short
+            episode.final_message = turn.text
+            episode.ending = "finished" if episode.tokens(turn)[-1] == chat.stop else window.cap() or "token_limit"
+            break
+        result, turn.fault = call_tool(tools, turn.call)
+        if turn.call.name == "finish" and turn.fault is None:
+            episode.final_message, episode.ending = result, "finished"
+        else:
+            window.add_result(turn, result)
+    return episode
+
+
+class Window:
+    """What the policy can see. It writes the episode's segments and turns, and keeps them within the caps."""
+
+    def __init__(self, episode: Episode, chat: Chat, config: AgentConfig) -> None:
+        self.episode, self.chat, self.config = episode, chat, config
+        # Tool output never takes the last half of the space above `summarize_at`, so the next turn or note has room.
+        self.full = math.floor(config.context * (1 + config.summarize_at) / 2)
+        self.restart(episode.prompt)
+
+    @property
+    def tokens(self) -> list[int]:
+        return self.episode.segments[-1].tokens
+
+    def restart(self, prompt: str) -> None:
+        """Begin a new segment that holds nothing but `prompt`."""
+        self.episode.segments.append(Segment(self.chat.opening(prompt)))
+        self.turn_offsets: list[int] = []  # where each turn in view begins, header included
+
+    def add(self, tokens: list[int]) -> None:
+        self.tokens.extend(tokens)
+
+    def needs_note(self) -> bool:
+        return bool(self.turn_offsets) and len(self.tokens) >= self.config.summarize_at * self.config.context
+
+    def drop_oldest_turns(self) -> None:
+        """The truncation baseline: keep the task's prompt, the last turn, and as many turns before it as fit."""
+        offsets, tokens = self.turn_offsets, self.tokens
+        if len(tokens) < self.full or len(offsets) < 2:
+            return
+        prompt_end = offsets[0]
+        cut = next((at for at in offsets if prompt_end + len(tokens) - at < self.full), offsets[-1])
+        self.episode.segments.append(Segment(tokens[:prompt_end] + tokens[cut:]))
+        self.turn_offsets = [at - cut + prompt_end for at in offsets if at >= cut]
+
+    def cap(self, for_note: bool = False) -> Ending | None:
+        """The cap that forbids another turn, if any."""
+        request = self.chat.message("user", self.chat.encode(NOTE_REQUEST)) if for_note else []
+        if len(self.episode.turns) >= self.config.max_turns:
+            return "turn_limit"
+        if self.episode.sampled_tokens >= self.config.max_episode_tokens:
+            return "token_limit"
+        if len(self.tokens) + len(request) + len(self.chat.header) >= self.config.context:
+            return "context_limit"
+        return None
+
+    def take_turn(self, is_note: bool = False) -> Generator[Request, Reply, Turn]:
+        episode, config = self.episode, self.config
+        self.turn_offsets.append(len(self.tokens))
+        self.add(self.chat.header)
+        start = len(self.tokens)
+        room = min(config.max_turn_tokens, config.max_episode_tokens - episode.sampled_tokens, config.context - start)
+        reply = yield Request(episode, self.tokens.copy(), room, is_note)
+        text, call = self.chat.read(reply.tokens)
+        turn = Turn(len(episode.segments) - 1, start, start + len(reply.tokens), text, reply.logprobs, is_note)
+        turn.call = None if is_note else call
+        episode.turns.append(turn)
+        episode.segments[-1].routes = reply.routes
+        self.add(reply.tokens + self.chat.closing(reply.tokens))
+        return turn
+
+    def add_result(self, turn: Turn, result: str) -> None:
+        """Show a tool's result, cut to the space that there is for it."""
+        content = self.chat.encode(result)
+        # Truncation will make space by dropping older turns. Otherwise all that is in view has to stay.
+        older = self.turn_offsets[-1] - self.turn_offsets[0] if self.config.overflow == "truncate" else 0
+        space = max(self.full - (len(self.tokens) - older) - len(self.chat.message("tool", [])), 0)
+        mark = self.chat.encode(CUT_MARK) if len(content) > space else []
+        if mark and len(content) > (kept := max(space - len(mark), 0)) + len(mark):
+            content = content[:kept] + mark
+            result = self.chat.decode(content)
+        turn.result, turn.result_tokens = result, len(content)
+        self.add(self.chat.message("tool", content))

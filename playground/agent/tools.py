@@ -1,0 +1,69 @@
+"""Calling a tool on a policy's behalf. A tool is a plain function that returns text."""
+
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from playground.agent.episode import Fault, ToolCall
+
+Tool = Callable[..., str]
+
+
+class ToolError(Exception):
+    """A tool cannot do what was asked. The policy reads the message and goes on."""
+
+
+def finish(message: str = "") -> str:
+    """End the episode with a message to the user."""
+    return message
+
+
+def call_tool(tools: Mapping[str, Tool], call: ToolCall) -> tuple[str, Fault | None]:
+    """The tool's result, or an error for the policy to read and the kind of fault behind it."""
+    if call.name not in tools:
+        return "error: no such tool", "missing_tool"
+    try:
+        arguments = _read_arguments(tools[call.name], call.arguments)
+    except ToolError as error:
+        return f"error: {error}", "bad_arguments"
+    try:
+        return tools[call.name](**arguments), None
+    except ToolError as error:
+        return f"error: {error}", "tool_error"
+
+
+def _read_arguments(tool: Tool, text: str) -> dict[str, Any]:
+    try:
+        arguments = json.loads(text.strip() or "{}")
+        json.dumps(arguments, ensure_ascii=False).encode()  # "\ud800" is valid JSON, but not text
+    except (ValueError, RecursionError):
+        raise ToolError("the arguments are not valid JSON") from None
+    if not isinstance(arguments, dict):
+        raise ToolError("the arguments must be a JSON object")
+    signature = _signature(getattr(tool, "__func__", tool), inspect.ismethod(tool))
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise ToolError(str(error)) from None
+    for name, parameter in signature.parameters.items():
+        if name in arguments and parameter.annotation is not parameter.empty:
+            try:
+                arguments[name] = _adapter(parameter.annotation).validate_python(arguments[name])
+            except ValidationError as error:
+                raise ToolError(f"{name}: {error.errors()[0]['msg']}") from None
+    return arguments
+
+
+@lru_cache
+def _signature(function: Tool, is_method: bool) -> inspect.Signature:
+    """Looked up by the plain function, because each episode has its own bound methods."""
+    return inspect.signature(partial(function, None) if is_method else function, eval_str=True)
+
+
+@lru_cache
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(annotation)

@@ -1,0 +1,129 @@
+"""What happens around the training step: measuring, logging and saving. Lightning calls them in the order given."""
+
+import time
+from typing import Any
+
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from torch import Tensor
+
+from playground.evaluate import Evaluator
+from playground.module import ComposerModule
+from playground.runs.checkpoint import RunState, named_tensors, save_checkpoint
+from playground.runs.folder import RunFolder
+from playground.stages.pretrain import Pretrain
+
+BASELINE_OVERFLOWS = ("truncate", "stop")
+
+
+class RunCallback(Callback):
+    """Hooks in terms of the stage's own steps. A stage that is resumed does not begin again."""
+
+    def __init__(self, folder: RunFolder, state: RunState) -> None:
+        self.folder, self.state = folder, state
+
+    def stage_begins(self, module: ComposerModule) -> None:
+        pass
+
+    def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
+        pass
+
+    def stage_ends(self, module: ComposerModule) -> None:
+        pass
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if pl_module.first_step == 0:
+            self.stage_begins(pl_module)
+        if pl_module.stage.settings.steps == 0:  # Lightning skips the training hooks
+            self.stage_ends(pl_module)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: int, batch_idx: int) -> None:
+        self.step_ends(pl_module, batch + 1, outputs)
+
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+        self.stage_ends(pl_module)
+
+
+class Stopwatch(RunCallback):
+    """Times the steps alone, without evaluation or saving."""
+
+    def stage_begins(self, module: ComposerModule) -> None:
+        self.state.results[module.stage.name] = {"train_seconds": 0.0}
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        self.started = time.perf_counter()
+
+    def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
+        outputs["metrics"]["seconds"] = seconds = time.perf_counter() - self.started
+        self.state.results[module.stage.name]["train_seconds"] += seconds
+
+
+class Validation(RunCallback):
+    def stage_ends(self, module: ComposerModule) -> None:
+        if isinstance(module.stage, Pretrain):
+            self.state.results["pretrain"]["val_loss"] = module.stage.validation_loss(module.model)
+
+
+class HeldOutScores(RunCallback):
+    """Evaluates before RL, after it, and every `eval.every` steps."""
+
+    def __init__(self, folder: RunFolder, state: RunState, evaluator: Evaluator) -> None:
+        super().__init__(folder, state)
+        self.evaluator = evaluator
+
+    def stage_begins(self, module: ComposerModule) -> None:
+        self.state.results["eval"] = {"before_rl": self._evaluate(module, "before_rl")}
+
+    def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
+        if (every := module.config.eval.every) and step % every == 0:
+            scores = self.evaluator.evaluate(module.model).scores()
+            outputs["metrics"] |= {f"eval/{name}": value for name, value in scores.items() if name != "families"}
+
+    def stage_ends(self, module: ComposerModule) -> None:
+        scores = self.state.results["eval"]
+        scores["after_rl"] = self._evaluate(module, "after_rl")
+        scores["long_task_baselines"] = {
+            overflow: self.evaluator.long_task_success(module.model, overflow) for overflow in BASELINE_OVERFLOWS
+        }
+
+    def _evaluate(self, module: ComposerModule, name: str) -> dict[str, Any]:
+        evaluation = self.evaluator.evaluate(module.model)
+        self.folder.write_episodes(f"{name}-sampled", evaluation.sampled)
+        self.folder.write_episodes(f"{name}-greedy", evaluation.greedy)
+        return evaluation.scores()
+
+
+class Logs(RunCallback):
+    """One line of metrics for each step, and its episodes."""
+
+    def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
+        self.folder.add_metrics(outputs["metrics"])
+        self.state.metrics_lines += 1
+        if outputs["episodes"]:
+            self.folder.write_episodes(f"{module.stage.name}-{step:06d}", outputs["episodes"])
+
+
+class Checkpoints(RunCallback, Checkpoint):
+    """The last step's checkpoint waits for the stage's final measurements, so it marks the whole stage as done."""
+
+    def __init__(self, folder: RunFolder, state: RunState, started: float) -> None:
+        """`started` is when the run would have begun, by `time.monotonic`, had it never been interrupted."""
+        super().__init__(folder, state)
+        self.started = started
+
+    def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
+        if (every := module.config.checkpoint.every) and step % every == 0 and step < module.stage.settings.steps:
+            self._save(module, step)
+
+    def stage_ends(self, module: ComposerModule) -> None:
+        self._save(module, module.stage.settings.steps)
+
+    def _save(self, module: ComposerModule, step: int) -> None:
+        self.state.step, self.state.seconds = step, time.monotonic() - self.started
+        self.folder.sync_metrics()
+        save_checkpoint(self.folder.checkpoint(module.stage.name, step), self.state, training_tensors(module))
+        self.folder.prune(module.config.checkpoint.keep)
+
+
+def training_tensors(module: ComposerModule) -> dict[str, Tensor]:
+    return named_tensors({"model": module.model, **module.companions}, module.optimizer)

@@ -1,0 +1,141 @@
+"""YAML files, `extends` and `key=value` overrides, merged into one checked `Config`."""
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from playground.config.schema import Config
+from playground.errors import InputError
+from playground.files import read_text
+
+Key = tuple[str, ...]
+Settings = dict[Key, tuple[Any, str]]  # key -> (value, where it was set)
+
+PATH_KEYS = {("pretrain", "corpus"), ("rl", "tasks"), ("eval", "tasks"), ("model", "source")}
+
+
+def load_config(path: str | Path | None = None, overrides: Sequence[str] = ()) -> Config:
+    """The defaults, then the file and whatever it `extends`, then overrides such as "rl.steps=10"."""
+    layers = [] if path is None else list(_read_layers(Path(path)))
+    layers += [_read_override(override) for override in overrides]
+    settings = [(key, *setting) for layer in layers for key, setting in layer.items()]
+    tree = Config().model_dump()
+    for key, value, _ in settings:
+        _assign(tree, key, value)
+    try:
+        return Config.model_validate(tree)
+    except ValidationError as error:
+        raise InputError("\n".join(_explain(fault, settings) for fault in error.errors())) from None
+
+
+def dump_config(config: Config) -> str:
+    """YAML that `load_config` reads back as the same config."""
+    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"a": {"b": 1}} becomes {"a.b": 1}."""
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+    return flat
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML 1.1 takes 1e-3 for a string, because it has no decimal point. This loader takes it for a float."""
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?[\d.]*\d[eE][-+]?\d+$"), None)
+
+
+def _read_layers(path: Path, extended_by: tuple[Path, ...] = ()) -> Iterator[Settings]:
+    if path.resolve() in extended_by:
+        raise InputError(f"{path}: this config extends itself. Remove the loop from `extends`.")
+    try:
+        loader = _Loader(read_text(path, "config file"))
+        root = loader.get_single_node()
+        if root is not None and not isinstance(root, yaml.MappingNode):
+            raise InputError(f"{path}: a config is made of `key: value` lines.")
+        settings = _read_mapping(loader, root, (), path) if root else {}
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{path}, line {mark.line + 1}" if mark else path
+        raise InputError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}.") from None
+    parents, place = settings.pop(("extends",), ([], ""))
+    for parent in parents if isinstance(parents, list) else [parents]:
+        if not isinstance(parent, str):
+            raise InputError(f"{place}: `extends` takes a file name or a list of them.")
+        yield from _read_layers(path.parent / parent, (*extended_by, path.resolve()))
+    yield _locate_paths(settings, path.parent)
+
+
+def _read_mapping(loader: _Loader, node: yaml.MappingNode, prefix: Key, path: Path) -> Settings:
+    """Walk the nodes rather than the values, because only nodes know their lines and their duplicates."""
+    settings: Settings = {}
+    seen = set()
+    for key_node, value_node in node.value:
+        key = (*prefix, *str(key_node.value).split("."))
+        place = f"{path}, line {key_node.start_mark.line + 1}"
+        if key in seen or key in settings:
+            raise InputError(f"{place}: {'.'.join(key)} is set twice. Keep one.")
+        seen.add(key)
+        if isinstance(value_node, yaml.MappingNode):
+            settings |= _read_mapping(loader, value_node, key, path)
+        else:
+            settings[key] = (loader.construct_object(value_node, deep=True), place)
+    return settings
+
+
+def _read_override(override: str) -> Settings:
+    name, equals, text = override.partition("=")
+    key = tuple(name.strip().split("."))
+    if not (equals and all(key)):
+        raise InputError(f"{override!r} is not an override. Write key=value, as in rl.steps=10.")
+    try:
+        is_path = key in PATH_KEYS and text not in ("", "null")  # "2024" and "a #1.txt" are file names here
+        value = text if is_path else yaml.load(text, _Loader)
+    except yaml.YAMLError:
+        raise InputError(f"{override}: the value is not valid YAML. Write a list as [a,b].") from None
+    values = flatten({".".join(key): value})
+    return _locate_paths({tuple(name.split(".")): (value, override) for name, value in values.items()}, Path())
+
+
+def _locate_paths(settings: Settings, folder: Path) -> Settings:
+    """Make paths absolute. A relative one starts at the config's folder if it exists there, else at the current one."""
+    for key in PATH_KEYS & settings.keys():
+        value, place = settings[key]
+        if isinstance(value, str):
+            path = Path(value).expanduser()
+            found = next((candidate for candidate in (folder / path, path) if candidate.exists()), None)
+            settings[key] = (str(found.resolve()) if found else value, place)
+    return settings
+
+
+def _assign(tree: dict[str, Any], key: Key, value: Any) -> None:
+    for name in key[:-1]:
+        if not isinstance(tree.get(name), dict):
+            tree[name] = {}
+        tree = tree[name]
+    tree[key[-1]] = value
+
+
+def _explain(fault: ErrorDetails, settings: list[tuple[Key, Any, str]]) -> str:
+    """One line for one of pydantic's complaints: where the key was set, what is wrong and the cure."""
+    location = tuple(str(part) for part in fault["loc"])
+    related = [(key, place) for key, _, place in settings if key[: len(location)] == location[: len(key)]]
+    key, place = related[-1] if related and location else (location, "config")
+    if fault["type"] == "extra_forbidden":
+        name, known = ".".join(key), flatten(Config().model_dump())
+        guesses = difflib.get_close_matches(name, known, n=1) or [k for k in known if k.endswith(f".{key[-1]}")]
+        cure = f"Did you mean {guesses[0]}?" if guesses else "docs/config.md lists the keys."
+        return f"{place}: {name} is not a config key. {cure}"
+    message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "value_error":  # a rule about several keys, so no one line is at fault
+        return ": ".join(["config", *location, f"{message.rstrip('.')}."])
+    return f"{place}: {'.'.join(location)}: {message}, not {fault['input']!r:.60}."

@@ -1,0 +1,239 @@
+"""Every config key. The defaults are the toy recipe, which `experiments/toy.yaml` spells out."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import NonNegativeFloat as Weight
+from pydantic import NonNegativeInt as Count
+from pydantic import PositiveFloat as Positive
+from pydantic import PositiveInt as Size
+
+from playground.model.architecture import Architecture
+
+Share = Annotated[float, Field(ge=0, le=1)]
+StageName = Literal["pretrain", "warm_start", "rl"]
+Family = Literal["refactor", "api", "test_writing", "navigation"]
+Levels = dict[Family, Annotated[int, Field(ge=0, le=8)]]
+STAGES: tuple[StageName, ...] = get_args(StageName)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class ModelConfig(Architecture):
+    source: str | None = None
+    """A run folder, checkpoint or Hugging Face folder to start from. It supplies the architecture and tokenizer."""
+    vocab_size: Size = 896
+    """Rows of the embedding, and the most tokens that the tokenizer may learn. 262 leaves plain bytes."""
+
+
+class OptimizerConfig(Section):
+    algorithm: Literal["muon", "adamw"] = "muon"
+    """What updates the hidden matrices. Embeddings, the head and norm gains always take AdamW."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.95
+    weight_decay: Weight = 0.1
+    coefficients: Literal["polar_express", "classic"] = "polar_express"
+    newton_schulz_steps: Size = 5
+    per_head: bool = True
+    """Orthogonalise each attention head apart."""
+    per_expert: bool = True
+    """Orthogonalise each expert apart."""
+    max_grad_norm: Positive = 1.0
+    qk_clip: Positive | None = 100.0
+    """After each step, heads whose largest attention logit passed this are scaled back to it. null turns it off."""
+
+
+class BalanceConfig(Section):
+    bias_rate: Weight = 1e-3
+    """How far an expert's selection bias moves in a step, against its load."""
+    loss_weight: Weight = 1e-4
+    """The weight of the sequence-wise balance loss."""
+
+
+class StageConfig(Section):
+    steps: Count
+    lr: Weight
+    warmup: Share = 0.05
+    """The share of the steps over which the learning rate rises from 0."""
+    decay: Share = 0.5
+    """The share of the steps, at the end, over which it falls linearly to 0."""
+
+
+class PretrainConfig(StageConfig):
+    steps: Count = 100
+    lr: Weight = 6e-3
+    corpus: Path | None = None
+    """A text file, or a folder of them. null uses the source code of the toy world's training tasks."""
+    sequences: Size = 16
+    """Windows of text in a step, over all ranks."""
+    sequence_length: Size = 128
+    val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    """The share of the corpus, at its end, that validates."""
+
+
+class WarmStartConfig(StageConfig):
+    steps: Count = 1200
+    lr: Weight = 4e-3
+    episodes: Size = 12
+    """Demonstrations in a step, over all ranks."""
+    lessons: Share = 0.25
+    """The share of demonstrations that end on a hinted turn, to teach the model to follow hints."""
+
+
+class RLConfig(StageConfig):
+    steps: Count = 60
+    lr: Weight = 4e-4
+    tasks: Path | None = None
+    """A task file. null uses the toy world."""
+    groups: Size = 12
+    """Tasks in a step, over all ranks."""
+    group_size: Annotated[int, Field(ge=2)] = 4
+    """Rollouts of each task."""
+    temperature: Positive = 1.0
+    clip_low: Share = 0.2
+    """The importance ratio is clipped to [1 − clip_low, 1 + clip_high]."""
+    clip_high: Weight = 0.28
+    kl_weight: Weight = 0.0
+    """The pull towards a frozen copy of the model that began RL."""
+    router_replay: bool = True
+    """Train each token through the experts that it was sampled with."""
+    drop_uniform_groups: bool = False
+    """Leave groups that are all solved or all unsolved out of the policy loss."""
+    refill_rounds: Count = 2
+    """How many more rounds of rollouts may replace the dropped groups."""
+    mask_overlong: bool = False
+    """Leave episodes that hit a cap out of the policy loss. They still count in the baseline."""
+
+
+class RewardConfig(Section):
+    tests: Weight = 0.3
+    """Times the share of the required tests that pass."""
+    lint: Weight = 0.1
+    """Paid when the agent's changes add no lint finding."""
+    goal: Weight = 1.0
+    """Paid when the task is solved and the agent ends the episode itself."""
+    length: Weight = 1e-3
+    """Times the concave cost C(x) of x tokens."""
+    length_k: Positive = 0.02
+    """C has slope (1 + k·x)^(−q)."""
+    length_q: Weight = 0.5
+    tool_output: Weight = 0.25
+    """What a token of tool output adds to x. A sampled token adds 1."""
+
+
+class FeedbackConfig(Section):
+    weight: Weight = 0.1
+    """The weight of the KL to the hinted teacher. 0 turns text feedback off."""
+    writers: tuple[Literal["missing_tool", "style", "communication"], ...] = ("missing_tool", "style", "communication")
+    top_k: Size = 16
+    """The teacher's tokens kept at each position, beside one bucket for the rest. The vocabulary's size is exact."""
+    teacher_rate: Share = 0.0
+    """The rate of the teacher's moving average of the student's weights. 0 is frozen."""
+
+
+class AgentConfig(Section):
+    context: Annotated[int, Field(ge=32)] = 216
+    """The most tokens that the model ever sees at once."""
+    overflow: Literal["summarize", "truncate", "stop"] = "summarize"
+    """What happens as the context fills: write a note and go on from it, drop the oldest turns, or end."""
+    summarize_at: Annotated[float, Field(gt=0, lt=1)] = 0.8
+    """The share of the context at which the note is written."""
+    max_turns: Size = 20
+    max_turn_tokens: Size = 72
+    max_episode_tokens: Size = 256
+    """The most tokens that the model may write in one episode, notes included."""
+
+
+class FlawsConfig(Section):
+    """Faults planted in the demonstrations, so that RL and feedback have something to cure. Each is a share of them."""
+
+    missing_tool: Share = 0.6
+    """Call `grep`, which does not exist, before `search`."""
+    careless: Share = 0.3
+    """Make a mistake that fails the task."""
+    style: Share = 0.3
+    """Leave an unused import in a new file."""
+    false_claim: Share = 0.3
+    """Say that the tests pass without running them."""
+
+
+class ToyConfig(Section):
+    levels: Levels = Field(default={"refactor": 8, "api": 2, "test_writing": 2, "navigation": 3})
+    """The hardest level of each family in RL and evaluation. Every level is equally likely, and 0 omits a family."""
+    demonstrated: Levels = Field(default={"refactor": 7, "api": 2, "test_writing": 2, "navigation": 3})
+    """The same for the demonstrations."""
+    flaws: FlawsConfig = FlawsConfig()
+
+    @model_validator(mode="after")
+    def _has_tasks(self) -> Self:
+        if not (any(self.levels.values()) and any(self.demonstrated.values())):
+            raise ValueError("`levels` and `demonstrated` each need a family with a level above 0")
+        return self
+
+
+class EvalConfig(Section):
+    tasks: Path | None = None
+    """A file of held-out tasks. null splits `rl.tasks` by a hash of the id, or else uses the toy world."""
+    count: Count = 300
+    """Held-out tasks drawn from the toy world."""
+    every: Count = 0
+    """Also evaluate after every so many RL steps. 0 evaluates only before and after RL."""
+
+
+class CheckpointConfig(Section):
+    every: Count = 200
+    """Steps between checkpoints. The end of a stage is always saved."""
+    keep: Size = 2
+    """How many of the newest to keep, besides each stage's last."""
+
+
+class SandboxConfig(Section):
+    allow_unisolated: bool = False
+    """Consent to run model-written code under resource limits alone, where isolation is unavailable."""
+    python: str | None = None
+    """Overrides every task's interpreter."""
+    timeout: Positive | None = None
+    """Overrides every task's time limit, in seconds."""
+    workers: Size = 2
+
+
+class ParallelConfig(Section):
+    """Where the experiment runs. These keys change its results by rounding alone."""
+
+    cp: Size = 1
+    ep: Size = 1
+    dense_shard: Size = 1
+    expert_shard: Size = 1
+    micro_batch_tokens: Size = 8192
+    """The most tokens in one forward pass. A larger step accumulates gradients."""
+    rollouts: Size = 320
+    """The most episodes that a rank samples at once."""
+
+
+class Config(Section):
+    seed: int = 0
+    stages: tuple[StageName, ...] = STAGES
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """The type of matrix products. Weights stay fp32. auto is bf16 on a GPU and fp32 on a CPU."""
+    model: ModelConfig = ModelConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    balance: BalanceConfig = BalanceConfig()
+    pretrain: PretrainConfig = PretrainConfig()
+    warm_start: WarmStartConfig = WarmStartConfig()
+    rl: RLConfig = RLConfig()
+    reward: RewardConfig = RewardConfig()
+    feedback: FeedbackConfig = FeedbackConfig()
+    agent: AgentConfig = AgentConfig()
+    toy: ToyConfig = ToyConfig()
+    eval: EvalConfig = EvalConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    sandbox: SandboxConfig = SandboxConfig()
+    parallel: ParallelConfig = ParallelConfig()
+
+    @model_validator(mode="after")
+    def _stages_in_order(self) -> Self:
+        if not self.stages or list(self.stages) != [name for name in STAGES if name in self.stages]:
+            raise ValueError(f"stages: name one or more of {', '.join(STAGES)}, once each and in that order")
+        return self

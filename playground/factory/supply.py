@@ -1,0 +1,57 @@
+"""Which tasks a run trains on and which it holds out: from task files, or else from the toy world."""
+
+import logging
+from functools import cached_property
+from pathlib import Path
+from random import Random
+
+from playground.config import Config
+from playground.factory import toy
+from playground.seeds import seed_at
+from playground.tasks import Task, load_tasks
+
+log = logging.getLogger(__name__)
+
+HELD_OUT_ONE_IN = 5
+
+
+class TaskSupply:
+    """Reads the task files at once, so that a fault in one shows before any training."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.training = load_tasks(config.rl.tasks) if config.rl.tasks else []
+        self._held_out = load_tasks(config.eval.tasks) if config.eval.tasks else None
+        self.from_files = self.training + (self._held_out or [])
+        if config.rl.tasks:
+            self._split(config.rl.tasks)
+        self._order: tuple[int, list[Task]] = (-1, [])
+
+    @cached_property
+    def held_out(self) -> list[Task]:
+        if self._held_out is not None:
+            return self._held_out
+        return toy.held_out_tasks(self.config.toy.levels, self.config.eval.count, self.config.seed)
+
+    def draw(self, index: int) -> Task:
+        """The run's `index`-th training task. A file is walked through in a new order each time round."""
+        if not self.training:
+            return toy.training_task(self.config.toy.levels, seed_at(self.config.seed, "rl task", index))
+        epoch, place = divmod(index, len(self.training))
+        if self._order[0] != epoch:
+            rng = Random(seed_at(self.config.seed, "rl order", epoch))
+            self._order = (epoch, rng.sample(self.training, len(self.training)))
+        return self._order[1][place]
+
+    def _split(self, path: Path) -> None:
+        given = self._held_out is not None
+        if self._held_out is None:
+            self._held_out = [task for task in self.training if seed_at(task.id) % HELD_OUT_ONE_IN == 0]
+        digests = {task.digest for task in self._held_out}  # a copy under another id is held out too
+        if rest := [task for task in self.training if task.digest not in digests]:
+            self.training = rest
+        elif given:
+            log.warning("Every task in %s is in eval.tasks too, so the scores are NOT held-out scores.", path)
+        else:
+            log.warning("%s has too few tasks to hold any out, so there will be no scores. Set eval.tasks.", path)
+            self._held_out = []

@@ -1,0 +1,28 @@
+"""The KL of text feedback. N tokens, a vocabulary of V, and k of the teacher's tokens kept beside one tail bucket."""
+
+import torch
+from torch import Tensor
+
+# The log of an empty tail. It is finite so that p·(log p − log q) and its gradient are 0 there, not NaN.
+LOG_ZERO = -1e4
+
+
+def top_k_targets(teacher: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """From log-probabilities (N, V): the k likeliest ids (N, k), and the log-mass of each and of the rest (N, k+1)."""
+    ids = teacher.topk(min(k, teacher.size(-1))).indices
+    return ids, _buckets(teacher, ids)
+
+
+def reverse_kl(student: Tensor, ids: Tensor, targets: Tensor) -> Tensor:
+    """Σ_b p_b·(log p_b − log q_b) over the buckets of `top_k_targets`, for the student's log-probabilities (N, V).
+
+    The teacher's q carries no gradient. Merging the tail can only lower a KL, and k = V gives the exact one.
+    """
+    buckets = _buckets(student, ids)
+    return (buckets.exp() * (buckets - targets.detach())).sum(-1)
+
+
+def _buckets(logprobs: Tensor, ids: Tensor) -> Tensor:
+    # Summing the tail stays exact where 1 − Σ top would round to zero.
+    tail = logprobs.scatter(-1, ids, LOG_ZERO).logsumexp(-1, keepdim=True)
+    return torch.cat([logprobs.gather(-1, ids), tail], dim=-1)

@@ -1,0 +1,51 @@
+"""Which config keys each stage depends on, so that a run refuses a change that would alter its finished work."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+from playground.config import Config
+from playground.config.loading import flatten
+from playground.config.schema import StageName
+from playground.errors import InputError
+
+# Left out: `parallel`, `checkpoint`, `eval.every` and how the sandbox is run. They decide only where and when.
+# The tokenizer is built from the training text, so every stage depends on that.
+EVERY_STAGE = ("seed", "precision", "model", "optimizer", "balance", "pretrain.corpus", "pretrain.val_fraction")
+GRADING = ("sandbox.python", "sandbox.timeout")
+OWN: dict[StageName, tuple[str, ...]] = {
+    "pretrain": ("pretrain",),
+    "warm_start": ("warm_start", "agent", "toy.demonstrated", "toy.flaws", *GRADING),
+    "rl": ("rl", "reward", "feedback", "agent", "toy.levels", "eval.tasks", "eval.count", *GRADING),
+}
+
+Fingerprint = dict[str, Any]
+
+
+def fingerprint(config: Config, stage: StageName, contents: dict[str, str]) -> Fingerprint:
+    """The keys that affect `stage`, with their values. `contents` stands in for paths: a file may move, not change."""
+    values = flatten(config.model_dump(mode="json")) | contents
+    sections = tuple(f"{name}." for name in EVERY_STAGE + OWN[stage])
+    keys = {key: value for key, value in values.items() if f"{key}.".startswith(sections)}
+    return keys | {"stages": list(config.stages[: config.stages.index(stage) + 1]) if stage in config.stages else None}
+
+
+def content_hash(texts: Iterable[str]) -> str:
+    digest = hashlib.sha256()
+    for text in texts:
+        digest.update(hashlib.sha256(text.encode(errors="replace")).digest())
+    return f"content {digest.hexdigest()[:16]}"
+
+
+def refuse_changes(done: dict[StageName, Fingerprint], config: Config, contents: dict[str, str], folder: str) -> None:
+    changes: dict[str, tuple[Any, Any]] = {}
+    for stage, before in done.items():
+        now = fingerprint(config, stage, contents)
+        # A key that an earlier release did not have cannot have changed.
+        changes |= {key: (value, now.get(key)) for key, value in before.items() if value != now.get(key)}
+    if changes:
+        listed = "".join(f"\n  {key}: was {before}, is now {after}" for key, (before, after) in changes.items())
+        raise InputError(
+            f"{folder} holds a run whose finished work these changes would alter:{listed}\n"
+            f"Undo them to resume, or use a new --out. To go on from its weights, add model.source={folder}."
+        )

@@ -1,0 +1,1 @@
+"""Where batches come from: pretraining, the warm start and RL."""

@@ -1,0 +1,99 @@
+"""What every stage hands to the training step: per-token columns, which packing only rearranges."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from playground.agent.episode import Episode
+
+PADDING = {"segments": -1, "routes": -1}  # every other column is padded with zeros
+
+
+@dataclass
+class Columns:
+    """One sequence, with columns of shape (T, …), or a packed micro-batch, with (B, T, …)."""
+
+    tokens: Tensor
+    targets: Tensor
+    """The token that follows. The columns from `trained` on describe this token, not the input."""
+    positions: Tensor
+    segments: Tensor
+    """Which of the step's sequences a token belongs to. Padding has −1."""
+    trained: Tensor
+    """Whether the target counts in the next-token or policy loss."""
+    weights: Tensor
+    """1 in next-token training, and the advantage in RL."""
+    sampled_logprobs: Tensor | None = None
+    reference_logprobs: Tensor | None = None
+    routes: Tensor | None = None
+    """(…, MoE layers, k): the experts to replay."""
+    hinted: Tensor | None = None
+    """Whether the target counts in the feedback loss."""
+    teacher_ids: Tensor | None = None
+    """(…, k)"""
+    teacher_logprobs: Tensor | None = None
+    """(…, k + 1), with the tail last."""
+
+    @classmethod
+    def next_token(cls, ids: Sequence[int] | Tensor, spans: Sequence[tuple[int, int]] | None = None) -> Self:
+        """Predict `ids[start:end]` for each span, or everything but the first id."""
+        tokens = torch.as_tensor(ids, dtype=torch.long)
+        length = len(tokens) - 1
+        trained = torch.zeros(length, dtype=torch.bool)
+        for start, end in [(1, length + 1)] if spans is None else spans:
+            trained[start - 1 : end - 1] = True  # token i is predicted at position i − 1
+        segments = torch.zeros(length, dtype=torch.long)
+        return cls(tokens[:-1], tokens[1:], torch.arange(length), segments, trained, trained.float())
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def present(self) -> dict[str, Tensor]:
+        columns = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: column for name, column in columns.items() if column is not None}
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        return type(self)(**{name: function(column) for name, column in self.present().items()})
+
+    def to(self, device: torch.device) -> Self:
+        return self.map(lambda column: column.to(device))
+
+
+def episode_sequences(episode: Episode) -> dict[int, Columns]:
+    """A sequence for each segment in which the policy wrote, by the segment's index. Only what it wrote is trained.
+
+    A note is trained where it was sampled. In the next segment it is a prompt, like tool output and headers.
+    """
+    spans: dict[int, list[tuple[int, int]]] = {}
+    for turn in episode.turns:
+        spans.setdefault(turn.segment, []).append((turn.start, turn.end))
+    return {i: Columns.next_token(episode.segments[i].tokens[: turns[-1][1]], turns) for i, turns in spans.items()}
+
+
+def pack(sequences: Sequence[Columns], micro_batch_tokens: int) -> list[Columns]:
+    """Fit sequences into rows as wide as the longest, and rows into micro-batches. Sequence i gets segment id i."""
+    if not sequences:
+        return []
+    width = max(map(len, sequences))
+    used: list[int] = []  # tokens in each row
+    starts = [0] * len(sequences)
+    for index in sorted(range(len(sequences)), key=lambda i: -len(sequences[i])):  # first fit, longest first
+        length = len(sequences[index])
+        row = next((row for row, taken in enumerate(used) if taken + length <= width), len(used))
+        if row == len(used):
+            used.append(0)
+        starts[index] = row * width + used[row]
+        used[row] += length
+
+    places = torch.cat([start + torch.arange(len(sequence)) for start, sequence in zip(starts, sequences, strict=True)])
+    columns = {name: torch.cat([getattr(s, name) for s in sequences]) for name in sequences[0].present()}
+    columns["segments"] = torch.repeat_interleave(torch.tensor([len(sequence) for sequence in sequences]))
+    for name, values in columns.items():
+        grid = values.new_full((len(used) * width, *values.shape[1:]), PADDING.get(name, 0))
+        columns[name] = grid.index_copy_(0, places, values).unflatten(0, (len(used), width))
+
+    rows = max(micro_batch_tokens // width, 1)
+    return [Columns(**{name: grid[i : i + rows] for name, grid in columns.items()}) for i in range(0, len(used), rows)]

@@ -1,0 +1,39 @@
+"""What the training step needs from a stage."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from torch import nn
+
+from playground.agent.episode import Episode
+from playground.config.schema import Config, StageConfig, StageName
+from playground.model.transformer import Transformer
+from playground.parallel import World
+from playground.stages.columns import Columns
+
+
+@dataclass
+class Work:
+    """This rank's sequences for one step, and what is worth logging about how they were made."""
+
+    sequences: list[Columns]
+    metrics: dict[str, float] = field(default_factory=dict)
+    episodes: list[Episode] = field(default_factory=list)
+
+
+class Stage(ABC):
+    name: ClassVar[StageName]
+    temperature = 1.0
+
+    def __init__(self, config: Config, world: World) -> None:
+        self.config, self.world = config, world
+        self.settings: StageConfig = getattr(config, self.name)
+        self.companions = nn.ModuleDict()  # models that are checkpointed with the stage, but not trained
+
+    @abstractmethod
+    def work(self, model: Transformer, step: int) -> Work:
+        """A function of the weights and the step alone, which is what makes resuming exact."""
+
+    def after_step(self, model: Transformer) -> None:  # noqa: B027
+        """Called once the weights have moved."""

@@ -1,0 +1,51 @@
+"""Lightning's `Trainer`, set up for one stage."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import RichProgressBar
+from lightning.pytorch.plugins.environments import LightningEnvironment
+
+from playground.module import ComposerModule
+
+
+def fit(module: ComposerModule, callbacks: Sequence[Callback]) -> None:
+    with _without_advice():
+        trainer = Trainer(
+            accelerator=module.world.device.type,
+            devices=1,
+            max_epochs=1,  # the dataloader yields each step number once
+            logger=False,
+            enable_model_summary=False,
+            callbacks=[*callbacks, StageProgress(module.stage.name)],
+            plugins=[LightningEnvironment()],  # the launcher owns the processes, even under SLURM
+        )
+        trainer.fit(module)
+
+
+class StageProgress(RichProgressBar):
+    """A progress bar on standard error, named after the stage instead of the epoch."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(leave=True, console_kwargs={"stderr": True})
+        self.name = name
+
+    def _get_train_description(self, current_epoch: int) -> str:
+        return f"{self.name:<10}"
+
+
+@contextmanager
+def _without_advice() -> Iterator[None]:
+    """Lightning's tips, on dataloader workers and the like, do not apply to a loader of step numbers."""
+    logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"lightning\..*")
+            yield
+    finally:
+        logger.setLevel(level)
