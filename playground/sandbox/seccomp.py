@@ -43,7 +43,7 @@ SIGNALLING = {
 }
 NUMBERS: dict[str, tuple[int, int | None]] = {
     **REFUSED, **IGNORED, **TUNING, **SIGNALLING, "socketpair": (53, 199), "clone": (56, 220), "fcntl": (72, 25),
-    "ioctl": (16, 29), "truncate": (76, 45), "open": (2, None), "openat": (257, 56),
+    "ioctl": (16, 29), "truncate": (76, 45), "open": (2, None), "openat": (257, 56), "close_range": (436, 436),
 }
 # fmt: on
 # Calls added since Linux 5.0 (io_uring, clone3, openat2, ...) look absent, and libraries fall back on older ones.
@@ -76,7 +76,8 @@ class Seccomp:
         self.abi = abi
         rules = [
             op(LOAD, 4) + op(IF_EQUAL, MACHINES[os.uname().machine], 1, 0) + op(RETURN, ABSENT),
-            op(LOAD, 0) + op(IF_AT_LEAST, FIRST_RECENT_CALL, 0, 1) + op(RETURN, ABSENT),
+            op(LOAD, 0) + rule("close_range", ALLOW),
+            op(IF_AT_LEAST, FIRST_RECENT_CALL, 0, 1) + op(RETURN, ABSENT),
             rule("socketpair", REFUSE, 1, equals=2, mask=2),  # asyncio needs a stream pair; datagrams go anywhere
             rule("clone", REFUSE, 0, equals=0x10000000, mask=0x10000000),  # a new user namespace
             rule("utimensat", REFUSE, 2, equals=0),  # `Path.touch` creates a file only if this fails

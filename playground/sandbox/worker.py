@@ -37,12 +37,12 @@ def receive(stream: IO[bytes]) -> Any:
 
 
 def isolation(abi: int | None = None) -> Callable[[str], None]:
-    """A function that shuts the calling process into a folder, for good."""
+    """Drops our privileges, and returns a function that shuts the calling process into a folder, for good."""
     abi = abi or landlock.abi()
     files, calls = landlock.Landlock(abi), seccomp.Seccomp(abi)
+    linux.drop_privileges()
 
     def confine(folder: str) -> None:
-        linux.drop_privileges()
         files.confine(folder)
         calls.confine()
 
@@ -69,6 +69,8 @@ def serve(program: str, isolated: bool, abi: int | None, parent: int) -> None:
         linux.prctl(linux.SET_CHILD_SUBREAPER, 1)  # orphans become ours to wait for
     main = importlib.import_module(program).prepare()
     confine = isolation(abi) if isolated else lambda folder: None
+    set_limit(resource.RLIMIT_CORE, 0)
+    sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = True, "1"
     gc.freeze()  # a collection in a child would otherwise copy every page of the heap
     with contextlib.suppress(EOFError, BrokenPipeError):
         send(results, "ready")
@@ -82,6 +84,7 @@ def run(job: dict, main: Callable, confine: Callable[[str], None], parent: int) 
     os.mkdir(folder, 0o700)
     try:
         write_files(f"{folder}/work", job["files"])
+        os.environ["HOME"] = os.environ["TMPDIR"] = folder  # before the fork, where it is cheaper
         (output, output_end), (report, report_end) = os.pipe(), os.pipe()
         pid = os.fork()
         if pid == 0:
@@ -119,15 +122,12 @@ def child(job: dict, main: Callable, confine: Callable[[str], None], output: int
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.setpgid(0, 0)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        linux.libc.signal(signal.SIGTERM, None)  # back to the default, in a tenth of `signal.signal`'s time
         if sys.platform == "linux":
             linux.prctl(linux.SET_PDEATHSIG, signal.SIGKILL)
             set_limit(resource.RLIMIT_AS, limits["memory_mb"] << 20)  # macOS does not enforce this one
         set_limit(resource.RLIMIT_FSIZE, limits["file_mb"] << 20)
-        set_limit(resource.RLIMIT_CORE, 0)
         os.chdir(f"{folder}/work")
-        os.environ.update(HOME=folder, TMPDIR=folder, PYTHONDONTWRITEBYTECODE="1")
-        sys.dont_write_bytecode = True
         confine(folder)
         os.dup2(report, 3)
         os.closerange(4, 1024)  # above all, the worker's line to the parent

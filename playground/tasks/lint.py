@@ -33,7 +33,10 @@ class Linter:
         keys = {path: digest(path, {"": files[path]}) for path in sorted(files) if path.endswith(".py")}
         found = {path: known for path, key in keys.items() if (known := self._cache.get(key)) is not None}
         if new := {path: files[path] for path in keys if path not in found}:
-            found |= self._run(new)
+            try:
+                found |= self._run(new)
+            except RecursionError:  # the model's doing, but we cannot tell in which file
+                return [Finding(path, 1, "invalid-syntax", "some file is nested too deeply to lint") for path in new]
             for path in new:
                 self._cache.put(keys[path], found[path])
         return [finding for path in keys for finding in found[path]]
@@ -44,6 +47,8 @@ class Linter:
         names = ["__init__.py" if PurePosixPath(path).name == "__init__.py" else "file.py" for path in paths]
         copies = {f"{i}/{names[i]}": to_bytes(files[path]) for i, path in enumerate(paths)}
         result = self.sandbox.run(copies, self._command, Limits())
+        if "stack overflow" in result.output:
+            raise RecursionError
         if result.status not in (0, 1) or not result.report:
             raise SandboxError(f"ruff failed with status {result.status}: {result.output.strip()}")
         found: dict[str, list[Finding]] = {path: [] for path in paths}

@@ -145,9 +145,13 @@ def parse(diff: str) -> Iterator[Change]:
                 if not in_git_header:
                     change.old, change.new = (unquote(name).replace("/dev/null", "") for name in (old, new))
             in_git_header, i = False, i + 1
+            if not lines[i].startswith("@@"):
+                raise failure(i, "no hunk follows these file names")
         elif line.startswith("@@"):
             hunk, i = parse_hunk(lines, i)
             change.hunks.append(hunk)
+        elif line.startswith("+") and change.hunks:
+            raise failure(i, "this added line is outside any hunk")
     yield from [change] if change else []
 
 

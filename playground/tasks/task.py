@@ -21,9 +21,9 @@ TEST_CODE = re.compile(r"(.*/)?(test_[^/]*\.py|[^/]*_test\.py|tests?/.*)")
 class Task(BaseModel):
     """A line of a task file. docs/tasks.md describes each field."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
-    id: str = Field(min_length=1)
+    id: str = Field(min_length=1, coerce_numbers_to_str=True)
     prompt: str
     files: dict[str, str | None] = Field(default_factory=dict)
     repo: Path | None = None

@@ -16,10 +16,10 @@ from typing import Any
 
 import pytest
 
-from .common import enter_workspace, record
+from .common import enter_workspace, explain, record
 
 # Rewritten assertions would cost time, and put shortened addresses and temporary paths into messages.
-OPTIONS = ["--assert=plain", "--capture=no", "--tb=no", "--maxfail=0", "--continue-on-collection-errors"]
+OPTIONS = ["--assert=plain", "--capture=no", "--tb=no", "-q", "--maxfail=0", "--continue-on-collection-errors"]
 
 
 def prepare() -> Callable:
@@ -27,8 +27,10 @@ def prepare() -> Callable:
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     points = {point.value: point for dist in metadata.distributions() for point in dist.entry_points}
     plugins = [point.load() for point in points.values() if point.group == "pytest11"]
-    with contextlib.redirect_stdout(io.StringIO()):  # a dry run, for the imports that pytest puts off
-        pytest.main(["--collect-only", "--noconftest", "-c", os.devnull, *OPTIONS, __file__], plugins=plugins)
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        Path(folder, "pytest.ini").touch()  # a dry run, for the imports that pytest puts off
+        Path(folder, "test__warm_up.py").write_text("def test_it(): assert False")
+        pytest.main([*OPTIONS, "--import-mode=importlib", folder], plugins=plugins)
     return functools.partial(main, plugins=plugins)
 
 
@@ -53,6 +55,9 @@ class Recorder:
 
     def pytest_sessionstart(self) -> None:
         sys.stdout = self.stdout
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo) -> None:
+        print(f"pytest stopped: {explain(excinfo.value)}")
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped:

@@ -1,0 +1,153 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from playground.errors import InputError
+from playground.tasks import Grader, Task, apply_patch, check_new_path, clean_path, load_tasks, overlay, save_tasks
+
+GOOD = {"id": "a", "prompt": "Fix café\u2028.", "files": {"a.py": "x = 1\r\n"}, "tests": {"test_a.py": "def test(): 0"}}
+
+
+def line(**changes):
+    return json.dumps({key: value for key, value in (GOOD | changes).items() if value != ...}, ensure_ascii=False)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", " \n\n"])
+def test_files_as_people_save_them(tmp_path, encoding, end):
+    (path := tmp_path / "my tâches.jsonl").write_bytes((line() + end + line(id=7, repo=None)).encode(encoding))
+    assert load_tasks(path) == [Task(**GOOD), Task(**GOOD | {"id": "7"})]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"id": "b",', "not valid JSON"),
+        (f"[{line()}]", "not a JSON object"),
+        ("[" * 100_000, "nested too deeply"),
+        ('{"id": "b", "id": "c"}', "'id' appears twice"),
+        (line(), "'a' is already on line 1"),
+        (line(FAIL_TO_PASS=[]), "Did you mean 'fail_to_pass'"),
+        (line(promt="x", prompt=...), "Did you mean 'prompt'"),
+        (line(tests=...), "missing 'tests'"),
+        (line(files=...), "missing 'files' or 'repo'"),
+        (line(tests={}), "'tests' is empty"),
+        (line(files={"../x": ""}), "outside the workspace"),
+        (line(tests={"/tmp/x": ""}), "outside the workspace"),
+        (line(fail_to_pass=["../test_a.py::test"]), "outside the workspace"),
+        (line(files={"a": "", "a/b": ""}), "both a file and a folder"),
+        (line(files={"a": "", "./a": ""}), "the same file"),
+        (line(files={"a.py": 3}), "in 'files'['a.py'], it should be a valid string"),
+        (line(editable="a.py"), "in 'editable', it should be a valid list"),
+        (line(timeout=0), "in 'timeout'"),
+        (line(repo="absent"), "is not a folder"),
+        (line(format=2, novelty=1), "Upgrade"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_errors_name_the_file_the_line_and_the_fault(tmp_path, text, message):
+    (path := tmp_path / "tasks.jsonl").write_text(f"{line()}\n\n{text}\n")
+    with pytest.raises(InputError, match=rf"tasks\.jsonl, line 3: .*{re.escape(message)}"):
+        load_tasks(path)
+
+
+def test_empty_and_missing_files(tmp_path):
+    with pytest.raises(InputError, match="no such task file"):
+        load_tasks(tmp_path / "tasks.jsonl")
+    (tmp_path / "tasks.jsonl").write_text("\n")
+    with pytest.raises(InputError, match="is empty"):
+        load_tasks(tmp_path / "tasks.jsonl")
+
+
+def test_a_repo_brings_no_history_caches_or_outside_files(tmp_path):
+    repo = tmp_path / "repo"
+    secrets = [".git/objects/1", "sub/.git", "__pycache__/a.pyc", ".mypy_cache/a.json", "A.class", "env/pyvenv.cfg"]
+    for name in [*secrets, "../outside/x", "keep.py", "gone.py", "old/x.py", "a.py"]:
+        (repo / name).parent.mkdir(parents=True, exist_ok=True)
+        (repo / name).write_text(name)
+    (repo / "image").write_bytes(b"\xff")
+    for link, to in {
+        "in": "keep.py",
+        "out": "../outside/x",
+        "dir": "../outside",
+        "git": secrets[0],
+        "me": "me",
+    }.items():
+        (repo / link).symlink_to(to)
+    (repo / "tasks.jsonl").write_text(line(repo=".", files={"a.py": "new", "gone.py": None, "old/": None}))
+    [task] = load_tasks(repo / "tasks.jsonl")
+    task.workspace().clear()
+    assert task.workspace() == {"a.py": "new", "keep.py": "keep.py", "in": "keep.py", "image": b"\xff"}
+
+
+def test_saving_elsewhere_round_trips(tmp_path, monkeypatch):
+    (tmp_path / "repo").mkdir()
+    fields = {
+        "repo": "repo",
+        "python": "env/bin/python",
+        "solution": {"a.py": None},
+        "editable": [],
+        "info": {"n": [1]},
+    }
+    (tmp_path / "tasks.jsonl").write_text(line(**fields) + "\n" + line(id="b", files={}, python="python3"))
+    monkeypatch.chdir(tmp_path)
+    tasks = load_tasks("tasks.jsonl")
+    assert (tasks[0].repo, tasks[0].python) == (tmp_path / "repo", str(tmp_path / "env/bin/python"))
+    save_tasks(tasks, "deep/er/copy.jsonl")
+    assert load_tasks("deep/er/copy.jsonl") == tasks
+
+
+def test_the_digest_follows_content_and_not_the_id():
+    task = Task(**GOOD)
+    assert task.digest == task.model_copy(update={"id": "b", "family": "other"}).digest
+    others = [{"prompt": ""}, {"files": {}}, {"tests": {}}, {"files": GOOD["tests"], "tests": GOOD["files"]}]
+    assert len({task.digest, *(task.model_copy(update=other).digest for other in others)}) == 5
+
+
+@pytest.mark.parametrize(
+    ("editable", "allowed", "refused"),
+    [
+        (None, ["a.py", "src/contest.py", "data.json"], ["test_a.py", "tests/x.txt", "a/conftest.py", "x.pth"]),
+        (["src"], ["src/a/b.py"], ["srcs.py", "src/conftest.py"]),
+        (["./src/**/*.py", "setup.cfg"], ["src/a.py", "src/a/b.py", "setup.cfg"], ["a.py", "src/a.txt"]),
+        ([], [], ["a.py"]),
+    ],
+)
+def test_editable(editable, allowed, refused):
+    assert list(filter(Task(**GOOD, editable=editable).may_edit, allowed + refused)) == allowed
+
+
+@pytest.mark.parametrize(
+    "path", ["", ".", "a/", "..", "a/../../b", "/a", "C:/a", "a\\b", "\0", "\ud800", "é" * 128], ids=ascii
+)
+def test_unusable_paths(path):
+    with pytest.raises(ValueError, match="the path"):
+        clean_path(path)
+
+
+@given(st.lists(st.text("ab./", max_size=6) | st.text(max_size=4)))
+def test_whatever_is_accepted_can_be_written(tmp_path_factory, paths):
+    files, root = {}, tmp_path_factory.mktemp("workspace")
+    for path in paths:
+        try:
+            files[check_new_path(files, path)] = ""
+        except ValueError:
+            continue
+    for path in overlay(files, {"a/b": "", "b": ""}):
+        assert clean_path(path) == path and (root / path).resolve().is_relative_to(root)
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text("")
+
+
+def test_the_manuals_example(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/tasks.md").read_text()
+    blocks = {kind: re.search(f"```{kind}\n(.*?)```", manual, re.DOTALL)[1] for kind in ("json", "diff")}
+    (tmp_path / "tasks.jsonl").write_text(blocks["json"])
+    [task] = load_tasks(tmp_path / "tasks.jsonl")
+    with Grader(trusted=True) as grader:
+        assert grader.grade(task, task.workspace()).output in manual
+        assert grader.grade(task, apply_patch(task.workspace(), blocks["diff"])).solved
