@@ -85,13 +85,21 @@ def run(job: dict, main: Callable, confine: Callable[[str], None], parent: int) 
     try:
         write_files(f"{folder}/work", job["files"])
         os.environ["HOME"] = os.environ["TMPDIR"] = folder  # before the fork, where it is cheaper
-        (output, output_end), (report, report_end) = os.pipe(), os.pipe()
+        output, output_end = os.pipe()
+        # A file, since each write to a pipe would wake us; in memory, where a full disk cannot lose a result.
+        if hasattr(os, "memfd_create"):
+            report = os.memfd_create("report")
+        else:
+            report = os.open(f"{folder}/report", os.O_RDWR | os.O_CREAT)
         pid = os.fork()
         if pid == 0:
-            child(job, main, confine, output_end, report_end)
+            child(job, main, confine, output_end, report)
         os.close(output_end)
-        os.close(report_end)
-        return watch(pid, output, report, job["limits"], parent)
+        result = watch(pid, output, job["limits"], parent)
+        result["report"] = os.pread(report, min(os.fstat(report).st_size, REPORT_BYTES), 0)
+        os.close(output)
+        os.close(report)
+        return result
     finally:
         remove(folder)
 
@@ -130,8 +138,9 @@ def child(job: dict, main: Callable, confine: Callable[[str], None], output: int
         os.chdir(f"{folder}/work")
         confine(folder)
         os.dup2(report, 3)
-        os.closerange(4, 1024)  # above all, the worker's line to the parent
-        os.write(3, STARTED)
+        os.dup2(1, 4)  # the pipe's closing means that we have ended, so hold it open even if the code redirects
+        os.closerange(5, 1024)  # above all, the worker's line to the parent
+        os.write(1, STARTED)
         main(job["request"], 3)
         status = 0
     except BaseException as error:
@@ -146,26 +155,23 @@ def set_limit(kind: int, value: int) -> None:
     resource.setrlimit(kind, (value, value))
 
 
-def watch(pid: int, output: int, report: int, limits: dict, parent: int) -> dict:
-    """Collect what the child writes until it ends or passes a limit, then end its whole process group."""
-    room = {output: limits["output_bytes"], report: REPORT_BYTES}
-    kept = {output: bytearray(), report: bytearray()}
-    pipes, exceeded, ended, status = [output, report], None, 0, 0
+def watch(pid: int, output: int, limits: dict, parent: int) -> dict:
+    """Collect what the child prints until it ends or passes a limit, then end its whole process group."""
+    kept, room = bytearray(), len(STARTED) + limits["output_bytes"]
+    exceeded, ended, status = None, 0, 0
 
     def read(wait: float) -> bool:
-        ready = select.select(pipes, [], [], wait)[0]
-        for pipe in ready:
-            data = os.read(pipe, 1 << 16)
-            kept[pipe] += data[: room[pipe] + 1 - len(kept[pipe])]  # one byte over marks a cut
-            if not data:
-                pipes.remove(pipe)
-        return bool(ready)
+        """False once every writer has gone."""
+        if not select.select([output], [], [], wait)[0]:
+            return True
+        data = os.read(output, 1 << 16)
+        kept.extend(data[: room + 1 - len(kept)])  # one byte over marks a cut
+        return bool(data)
 
     start = looked = time.monotonic()
     try:
-        while pipes and not ended and not exceeded and os.getppid() == parent:
-            read(TICK)
-            if pipes and time.monotonic() - looked >= TICK:
+        while not (ended or exceeded) and os.getppid() == parent and read(TICK):
+            if time.monotonic() - looked >= TICK:
                 looked = time.monotonic()
                 ended, status = os.waitpid(pid, os.WNOHANG)
                 exceeded = None if ended else limit_exceeded(pid, looked - start, limits)
@@ -179,19 +185,14 @@ def watch(pid: int, output: int, report: int, limits: dict, parent: int) -> dict
         with contextlib.suppress(ChildProcessError):
             while True:
                 os.waitpid(-pid, 0)
-    for _ in range(16):  # what is still in the pipes; bounded, since without isolation a writer may have escaped
-        if not (pipes and read(0)):
-            break
-    os.close(output)
-    os.close(report)
-    if not kept[report].startswith(STARTED) and not exceeded:
-        raise RuntimeError(f"could not confine a process: {kept[output].decode(errors='replace')}")
+    read(0)
+    if not kept.startswith(STARTED) and not exceeded:
+        raise RuntimeError(f"could not confine a process: {kept.decode(errors='replace')}")
     return {
         "status": -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status),
         "exceeded": exceeded,
-        "output": kept[output][: room[output]].decode(errors="replace").replace("\0", ""),
-        "output_cut": len(kept[output]) > room[output],
-        "report": bytes(kept[report][len(STARTED) :]),
+        "output": kept[len(STARTED) : room].decode(errors="replace"),
+        "output_cut": len(kept) > room,
     }
 
 

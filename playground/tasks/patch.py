@@ -174,4 +174,4 @@ def unquote(name: str) -> str:
     """A file name without its timestamp, and without the C quoting that unusual names get."""
     if quoted := re.match(QUOTED, name):
         return codecs.escape_decode(to_bytes(quoted[0][1:-1]))[0].decode(errors="replace")
-    return re.split(r"\t| +\d{4}-\d\d-\d\d \d\d:", name)[0]
+    return re.split(r"\t| +\d{4}-\d\d-\d\d \d\d:| +$", name)[0]

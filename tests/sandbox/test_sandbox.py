@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from playground.sandbox import Limits, Sandbox, SandboxError, isolation_problem, landlock, linux, seccomp
+from playground.sandbox import Limits, Sandbox, SandboxError, isolation_problem, landlock, linux, seccomp, worker
 
 pytestmark = pytest.mark.skipif(bool(isolation_problem()), reason=f"no isolation: {isolation_problem()}")
 
@@ -147,7 +147,7 @@ def test_other_processes_are_out_of_reach(sandbox):
 
 
 def test_only_the_standard_streams_and_the_report_are_open(sandbox):
-    code = "import select\npoll = select.poll()\nfor fd in range(4, 99): poll.register(fd)\n"
+    code = "import select\npoll = select.poll()\nfor fd in range(5, 99): poll.register(fd)\n"
     assert run(sandbox, code + "print({event for _, event in poll.poll(0)} == {select.POLLNVAL})").output == "True\n"
 
 
@@ -185,8 +185,8 @@ def test_output_is_capped_as_it_is_read(unisolated, loop, exceeded):
     tracemalloc.stop()
     assert result.output_cut and len(result.output) == Limits.output_bytes and result.exceeded == exceeded
     assert peak < 2**21
-    worker = int(run(unisolated, "print(os.getppid())").output)
-    assert int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{worker}/status").read_text())[1]) < 100_000  # kB
+    pid = int(run(unisolated, "print(os.getppid())").output)
+    assert int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) < 100_000  # kB
 
 
 def test_memory_process_and_file_limits(sandbox):
@@ -229,13 +229,22 @@ def test_a_kill_in_mid_job_leaves_nothing(program, tmp_path, victim):
     with subprocess.Popen([sys.executable, "-c", script], env={**os.environ, "TMPDIR": str(tmp_path)}) as caller:
         wait_until(lambda: len(list(tmp_path.glob("*/work/*"))) == 2)
         folder = next(tmp_path.iterdir())
-        worker = os.getsid(int(next(folder.glob("work/*")).name))
-        pids = [pid for pid, _, _ in linux.members(worker, os.getsid)]
+        session = os.getsid(int(next(folder.glob("work/*")).name))
+        pids = [pid for pid, _, _ in linux.members(session, os.getsid)]
         assert len(pids) == 3
-        os.kill(caller.pid if victim == "caller" else worker, signal.SIGKILL)
+        os.kill(caller.pid if victim == "caller" else session, signal.SIGKILL)
         wait_until(lambda: not any(map(alive, pids)) and not folder.exists())
         caller.kill()
     wait_until(lambda: not list(tmp_path.iterdir()))
+
+
+def test_the_probe_says_why_isolation_is_unavailable(monkeypatch):
+    monkeypatch.setattr(landlock, "CREATE_RULESET", 9999)  # a call that no kernel has
+    with pytest.raises(SystemExit, match="Landlock"):
+        worker.probe()
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with pytest.raises(SystemExit, match="64-bit Linux"):
+        worker.probe()
 
 
 def test_no_whole_prefix_is_readable():

@@ -103,6 +103,7 @@ def test_nonsense_is_an_input_error(lines):
         "\ufeff" + SIMPLE.rstrip(),
         SIMPLE.replace("\n \n", "\n\n") + "\n\n",
         f"Subject: fix\n---\n x.py | 2\n\n{SIMPLE}-- \n2.39\n",
+        SIMPLE.replace("x.py", "x.py  "),
         SIMPLE.replace("a/", "").replace("b/", ""),
     ],
 )

@@ -34,6 +34,7 @@ NOT_PLAIN = {
     "generator": "def test_a(): yield",
     "hidden": "def test_a(): assert False\ntest_a.__test__ = False\ndef test_b(): pass",
     "shown": "def check(): assert False\ncheck.__test__ = True",
+    "touchy": "class A:\n    def __getattr__(self, name): raise KeyError\na = A()\ndef test_a(): pass",
     "exit": "def test_a(): raise SystemExit(0)\ndef test_b(): pass",
     "unittest": "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): self.fail()",
     "subtests": "def test_a(subtests):\n    for i in (0, 1):\n        with subtests.test(): assert i",

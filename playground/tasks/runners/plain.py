@@ -1,4 +1,4 @@
-"""Calls plain test functions directly, ten times faster than a warm pytest.
+"""Calls plain test functions directly, several times faster than a warm pytest.
 
 It must give pytest's verdict, so at any sign of a feature that it lacks it steps aside: before running, in
 `test_files`, or while running, by exiting with NEEDS_PYTEST.
@@ -65,7 +65,10 @@ def main(paths: list[str], report: int) -> None:
         except BaseException:
             step_aside()
         else:
-            tests.update({f"{path}::{name}": test for name, test in collect(module).items()})
+            try:
+                tests.update({f"{path}::{name}": test for name, test in collect(module).items()})
+            except Exception:  # some object raised on being looked at
+                step_aside()
     for name in tests:
         record(report, name, "missing")
     for name, test in tests.items():
