@@ -1,7 +1,26 @@
-"""Plots, the HTML report and notebook views."""
+"""Plots, the HTML report and notebook views. In a notebook, `%matplotlib inline` makes the figures display."""
 
-from pathlib import Path
+from playground.report.page import write_report
+from playground.report.plots import (
+    overview,
+    plot_expert_load,
+    plot_families,
+    plot_feedback,
+    plot_long_tasks,
+    plot_losses,
+    plot_rl,
+)
+from playground.report.views import episode_html, feedback_html
 
-
-def write_report(folder: str | Path) -> Path:
-    return Path(folder) / "report.html"
+__all__ = [
+    "episode_html",
+    "feedback_html",
+    "overview",
+    "plot_expert_load",
+    "plot_families",
+    "plot_feedback",
+    "plot_long_tasks",
+    "plot_losses",
+    "plot_rl",
+    "write_report",
+]

@@ -1,0 +1,87 @@
+"""What a run has measured so far, read once and checked."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from playground.agent.episode import Episode
+from playground.config import load_config
+from playground.config.schema import STAGES
+from playground.errors import InputError
+from playground.report.scores import Scores, Share, Summary
+from playground.runs.folder import RunFolder
+
+
+class Results:
+    """Only the config has to exist, because a run can be killed before it writes anything else."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = run = RunFolder(folder)
+        if not run.is_run:
+            raise InputError(f"{folder} is not a run folder. Name the folder that `run` was given as --out.")
+        self.config = load_config(run.config)
+        with _reading(run.summary):
+            self.summary = Summary.model_validate(run.read_summary() if run.summary.exists() else {})
+        self.before, self.after = self.summary.eval.before_rl or Scores(), self.summary.eval.after_rl or Scores()
+        self.lines: dict[str, list[dict[str, Any]]] = {stage: [] for stage in STAGES}
+        with _reading(run.metrics):
+            for line in run.read_metrics() if run.metrics.exists() else []:
+                self.lines[line["stage"]].append(line)
+
+    @classmethod
+    def of(cls, run: "Results | str | Path") -> "Results":
+        return run if isinstance(run, Results) else cls(run)
+
+    @property
+    def finished(self) -> bool:
+        """A run that was given more to do keeps its old summary, so the steps are counted too."""
+        done = (len(self.lines[stage]) >= getattr(self.config, stage).steps for stage in self.config.stages)
+        return self.folder.summary.exists() and all(done)
+
+    @property
+    def writers(self) -> list[str]:
+        """The hint writers that the config names, then the others whose faults were counted."""
+        counted = [
+            key.removeprefix("faults/") for line in self.lines["rl"] for key in line if key.startswith("faults/")
+        ]
+        return list(dict.fromkeys([*self.config.feedback.writers, *counted]))
+
+    def series(self, stage: str, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The steps that logged `name`, and its value at each."""
+        lines = [line for line in self.lines[stage] if line.get(name) is not None]
+        with _reading(self.folder.metrics):
+            return np.array([int(line["step"]) for line in lines]), np.array([float(line[name]) for line in lines])
+
+    def expert_load(self, stage: str) -> np.ndarray:
+        """Tokens by (step, MoE layer, expert). It is empty for a dense model."""
+        with _reading(self.folder.metrics):
+            load = np.array([line["expert_load"] for line in self.lines[stage] if line.get("expert_load")], float)
+            if load.size and load.ndim != 3:
+                raise ValueError("expert_load is not a table of layers by experts")
+        return load
+
+    def long_tasks(self) -> dict[str, Share]:
+        """Success on the long tasks after RL, by `agent.overflow`."""
+        rates = {self.config.agent.overflow: self.after.long_task_success} | self.summary.eval.long_task_baselines
+        tasks = self.after.long_tasks
+        return {overflow: Share(rate, tasks) for overflow, rate in rates.items() if rate is not None and tasks}
+
+    def episodes(self, name: str) -> list[Episode]:
+        """Rollouts are large and people delete them, so a missing file only means that there are none to show."""
+        path = self.folder.rollouts / f"{name}.jsonl"
+        with _reading(path):
+            return self.folder.read_episodes(name) if path.exists() else []
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:  # json and pydantic raise kinds of ValueError
+        reason = f"{type(error).__name__}: {' '.join(str(error).split()):.120}"
+        raise InputError(f"{path} is damaged ({reason}). Restore it, or run again with another --out.") from None
