@@ -104,6 +104,7 @@ class Run:
             "world_size": self.world.size,
             "pretrain": {"val_loss": None, "train_seconds": None},
             "eval": {"before_rl": None, "after_rl": None},
+            "trained_on_eval_tasks": self.tasks.overlaps,
         } | state.results
         write_text(folder.summary, json.dumps(summary, indent=2) + "\n")
         write_report(folder.path)
@@ -111,6 +112,8 @@ class Run:
 
     def _train(self, name: StageName, started: float, resume: bool) -> None:
         folder, state = self.folder, self.state
+        for outdated in (folder.summary, folder.report):  # left by an earlier run of fewer stages
+            outdated.unlink(missing_ok=True)
         if not resume:
             state.stage, state.step = name, 0
             state.fingerprints[name] = fingerprint(self.config, name, self.contents)

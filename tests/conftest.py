@@ -1,6 +1,58 @@
+import json
+from itertools import chain
+from pathlib import Path
+
+import pytest
 import torch
 from hypothesis import settings
+
+from playground.agent.chat import Chat
+from playground.agent.rollout import Agent
+from playground.agent.tokenizer import train_tokenizer
+from playground.config import load_config
+from playground.factory.toy.text import source_files, transcripts
+from playground.tasks import Grader
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def experiments():
+    return Path(__file__).parent.parent / "experiments"
+
+
+@pytest.fixture(scope="session")
+def toy_grader():
+    with Grader(trusted=True) as grader:
+        yield grader
+
+
+@pytest.fixture(scope="session")
+def chat(toy_grader):
+    """The toy recipe's own tokenizer."""
+    texts = chain(source_files(0), transcripts(0, toy_grader))
+    return Chat(train_tokenizer(texts, load_config().model.vocab_size))
+
+
+@pytest.fixture(scope="session")
+def make_agent(chat, toy_grader):
+    return lambda *overrides: Agent(load_config(None, overrides), chat, toy_grader)
+
+
+@pytest.fixture(scope="session")
+def task_file(tmp_path_factory):
+    """Tasks as a user would write them."""
+    path = tmp_path_factory.mktemp("tasks") / "my tasks.jsonl"
+    tasks = [
+        {
+            "id": f"add-{n}",
+            "prompt": f"Make add return x + {n}.",
+            "files": {"calc.py": "def add(x):\n    return x\n"},
+            "tests": {"test_calc.py": f"from calc import add\n\n\ndef test_add():\n    assert add(1) == {n + 1}\n"},
+        }
+        for n in range(1, 13)
+    ]
+    path.write_text("".join(json.dumps(task) + "\n" for task in tasks))
+    return path

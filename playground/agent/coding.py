@@ -112,8 +112,7 @@ class CodingEnvironment:
         """Run the tests in the workspace."""
         verdict = self.grader.run_tests(self.task, self.files)
         self.files_that_passed = dict(self.files) if verdict.solved else None
-        counts = ", ".join(f"{count} {outcome}" for outcome, count in sorted(Counter(verdict.tests.values()).items()))
-        return counts if verdict.solved else f"{counts or 'no tests ran'}\n{verdict.output}".strip()
+        return verdict.output
 
     def lint(self) -> str:
         """Run the linter on the changed files."""

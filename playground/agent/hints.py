@@ -42,9 +42,10 @@ def style(episode: Episode) -> Iterator[Hint]:
     findings = episode.outcome.info.get("findings", []) if episode.outcome else []
     hints: dict[int, list[str]] = {}
     for finding in findings:
-        hints.setdefault(finding["turn"], []).append(lint_hint(finding["code"], finding["message"]))
+        if finding["code"] != "invalid-syntax":  # that is a matter for the tests
+            hints.setdefault(finding["turn"], []).append(lint_hint(finding["code"], finding["message"]))
     for index, texts in hints.items():
-        yield Hint(index, "\n".join(texts))
+        yield Hint(index, "\n".join(dict.fromkeys(texts)))
 
 
 def communication(episode: Episode) -> Iterator[Hint]:

@@ -61,7 +61,7 @@ def agent_loop(task: Task, environment: Environment, chat: Chat, config: AgentCo
     window = Window(episode, chat, config)
     while episode.ending is None:
         if config.overflow == "summarize" and window.needs_note() and not window.cap(for_note=True):
-            window.add(chat.message("user", chat.encode(NOTE_REQUEST)))
+            window.add(window.note_request)
             note = yield from window.take_turn(is_note=True)
             window.restart(note.text)
         elif config.overflow == "truncate":
@@ -88,8 +88,10 @@ class Window:
 
     def __init__(self, episode: Episode, chat: Chat, config: AgentConfig) -> None:
         self.episode, self.chat, self.config = episode, chat, config
-        # Tool output never takes the last half of the space above `summarize_at`, so the next turn or note has room.
+        # The last half of the space above `summarize_at` is kept free, so that the next turn or note has room.
         self.full = math.floor(config.context * (1 + config.summarize_at) / 2)
+        self.cut_mark = chat.encode(CUT_MARK)
+        self.note_request = chat.message("user", chat.encode(NOTE_REQUEST))
         self.restart(episode.prompt)
 
     @property
@@ -119,7 +121,7 @@ class Window:
 
     def cap(self, for_note: bool = False) -> Ending | None:
         """The cap that forbids another turn, if any."""
-        request = self.chat.message("user", self.chat.encode(NOTE_REQUEST)) if for_note else []
+        request = self.note_request if for_note else []
         if len(self.episode.turns) >= self.config.max_turns:
             return "turn_limit"
         if self.episode.sampled_tokens >= self.config.max_episode_tokens:
@@ -130,10 +132,13 @@ class Window:
 
     def take_turn(self, is_note: bool = False) -> Generator[Request, Reply, Turn]:
         episode, config = self.episode, self.config
+        end = config.context
+        if config.overflow == "summarize" and self.turn_offsets and not is_note:  # a long turn must spare the note
+            end = self.full - len(self.chat.message("tool", self.cut_mark))
         self.turn_offsets.append(len(self.tokens))
         self.add(self.chat.header)
         start = len(self.tokens)
-        room = min(config.max_turn_tokens, config.max_episode_tokens - episode.sampled_tokens, config.context - start)
+        room = min(config.max_turn_tokens, config.max_episode_tokens - episode.sampled_tokens, max(end - start, 1))
         reply = yield Request(episode, self.tokens.copy(), room, is_note)
         text, call = self.chat.read(reply.tokens)
         turn = Turn(len(episode.segments) - 1, start, start + len(reply.tokens), text, reply.logprobs, is_note)
@@ -149,9 +154,8 @@ class Window:
         # Truncation will make space by dropping older turns. Otherwise all that is in view has to stay.
         older = self.turn_offsets[-1] - self.turn_offsets[0] if self.config.overflow == "truncate" else 0
         space = max(self.full - (len(self.tokens) - older) - len(self.chat.message("tool", [])), 0)
-        mark = self.chat.encode(CUT_MARK) if len(content) > space else []
-        if mark and len(content) > (kept := max(space - len(mark), 0)) + len(mark):
-            content = content[:kept] + mark
+        if len(content) > max(space, len(self.cut_mark)):
+            content = content[: max(space - len(self.cut_mark), 0)] + self.cut_mark
             result = self.chat.decode(content)
         turn.result, turn.result_tokens = result, len(content)
         self.add(self.chat.message("tool", content))

@@ -25,14 +25,27 @@ class Section(BaseModel):
 class ModelConfig(Architecture):
     source: str | None = None
     """A run folder, checkpoint or Hugging Face folder to start from. It supplies the architecture and tokenizer."""
-    vocab_size: Size = 896
-    """Rows of the embedding, and the most tokens that the tokenizer may learn. 262 leaves plain bytes."""
+
+
+# A model this small learns to copy names from its context far sooner with tied embeddings, wide latents, large first
+# weights and fast rotations than with Kimi's proportions.
+TOY_MODEL = ModelConfig(
+    vocab_size=896,
+    dense_width=128,
+    expert_width=32,
+    q_rank=None,
+    kv_rank=64,
+    rope_dim=16,
+    rope_theta=100.0,
+    tie_embeddings=True,
+    init_std=0.07,
+)
 
 
 class OptimizerConfig(Section):
     algorithm: Literal["muon", "adamw"] = "muon"
     """What updates the hidden matrices. Embeddings, the head and norm gains always take AdamW."""
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.95
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.8
     weight_decay: Weight = 0.1
     coefficients: Literal["polar_express", "classic"] = "polar_express"
     newton_schulz_steps: Size = 5
@@ -62,8 +75,8 @@ class StageConfig(Section):
 
 
 class PretrainConfig(StageConfig):
-    steps: Count = 100
-    lr: Weight = 6e-3
+    steps: Count = 60
+    lr: Weight = 8e-3
     corpus: Path | None = None
     """A text file, or a folder of them. null uses the source code of the toy world's training tasks."""
     sequences: Size = 16
@@ -75,7 +88,7 @@ class PretrainConfig(StageConfig):
 
 class WarmStartConfig(StageConfig):
     steps: Count = 1200
-    lr: Weight = 4e-3
+    lr: Weight = 8e-3
     episodes: Size = 12
     """Demonstrations in a step, over all ranks."""
     lessons: Share = 0.25
@@ -217,7 +230,7 @@ class Config(Section):
     stages: tuple[StageName, ...] = STAGES
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """The type of matrix products. Weights stay fp32. auto is bf16 on a GPU and fp32 on a CPU."""
-    model: ModelConfig = ModelConfig()
+    model: ModelConfig = TOY_MODEL
     optimizer: OptimizerConfig = OptimizerConfig()
     balance: BalanceConfig = BalanceConfig()
     pretrain: PretrainConfig = PretrainConfig()

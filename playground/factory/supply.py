@@ -23,6 +23,7 @@ class TaskSupply:
         self.training = load_tasks(config.rl.tasks) if config.rl.tasks else []
         self._held_out = load_tasks(config.eval.tasks) if config.eval.tasks else None
         self.from_files = self.training + (self._held_out or [])
+        self.overlaps = False  # whether RL has nothing to train on but the evaluation's tasks
         if config.rl.tasks:
             self._split(config.rl.tasks)
         self._order: tuple[int, list[Task]] = (-1, [])
@@ -51,6 +52,7 @@ class TaskSupply:
         if rest := [task for task in self.training if task.digest not in digests]:
             self.training = rest
         elif given:
+            self.overlaps = True
             log.warning("Every task in %s is in eval.tasks too, so the scores are NOT held-out scores.", path)
         else:
             log.warning("%s has too few tasks to hold any out, so there will be no scores. Set eval.tasks.", path)

@@ -37,9 +37,7 @@ class Results:
 
     @property
     def finished(self) -> bool:
-        """A run that was given more to do keeps its old summary, so the steps are counted too."""
-        done = (len(self.lines[stage]) >= getattr(self.config, stage).steps for stage in self.config.stages)
-        return self.folder.summary.exists() and all(done)
+        return self.folder.summary.exists()
 
     @property
     def writers(self) -> list[str]:

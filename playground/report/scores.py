@@ -57,5 +57,6 @@ class Pretraining(BaseModel):
 
 class Summary(BaseModel):
     seconds: float | None = None
+    trained_on_eval_tasks: bool = False
     pretrain: Pretraining = Pretraining()
     eval: Evaluations = Evaluations()

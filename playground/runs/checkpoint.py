@@ -44,7 +44,11 @@ class RunState(BaseModel):
 
 def named_tensors(modules: dict[str, nn.Module], optimizer: Optimizer | None = None) -> dict[str, Tensor]:
     """Views of the live tensors, so that loading fills them in place. The optimizer's belong to modules["model"]."""
-    tensors = {f"{owner}.{name}": t for owner, module in modules.items() for name, t in module.state_dict().items()}
+    tensors = {
+        f"{owner}.{name}": tensor.detach()
+        for owner, module in modules.items()
+        for name, tensor in [*module.named_parameters(), *module.named_buffers()]  # a tied weight comes once
+    }
     if optimizer is not None:
         for name, parameter in modules["model"].named_parameters():
             tensors |= {f"optimizer.{name}.{slot}": tensor for slot, tensor in optimizer.state[parameter].items()}

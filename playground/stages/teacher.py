@@ -1,7 +1,8 @@
 """Text feedback: the model, with a hint in its context, teaches itself without the hint, on the faulty turn alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -51,11 +52,10 @@ class Teacher:
 
     def teach(self, student: Transformer, turns: Sequence[HintedTurn]) -> list[Targets]:
         """The targets for each turn. The turn also keeps a record of its hint, its KL and the teacher's gain."""
-        hinted = [self._sequence(turn, hinted=True) for turn in turns]
-        plain = [self._sequence(turn, hinted=False) for turn in turns]
-        top_k, how = self.config.feedback.top_k, (self.config.rl.temperature, self.config.parallel.micro_batch_tokens)
-        targets = {i: Targets(*top_k_targets(q, top_k)) for i, q in score(self.model, hinted, *how)}
-        kl = {i: reverse_kl(p, targets[i].ids, targets[i].logprobs) for i, p in score(student, plain, *how)}
+        hinted = self._score(self.model, [self._sequence(turn, hinted=True) for turn in turns])
+        targets = {i: Targets(*top_k_targets(q, self.config.feedback.top_k)) for i, q in hinted}
+        plain = self._score(student, [self._sequence(turn, hinted=False) for turn in turns])
+        kl = {i: reverse_kl(p, targets[i].ids, targets[i].logprobs) for i, p in plain}
         for i, (turn, gain) in enumerate(zip(turns, self.gains(turns), strict=True)):
             pieces = [self.chat.decode([token]) for token in turn.episode.tokens(turn.turn)]
             turn.turn.feedback = Feedback(turn.writer, turn.hint.text, pieces, kl[i].tolist(), gain)
@@ -66,16 +66,14 @@ class Teacher:
 
         Where no better turn is known, this is how far the faulty turn's log-probability falls. A useless hint has 0.
         """
-        terms = []  # (turn, sign, sequence)
-        for i, turn in enumerate(turns):
-            for better in [False] if turn.hint.better is None else [False, True]:
-                terms += [
-                    (i, 1 if hinted == better else -1, self._sequence(turn, hinted, better)) for hinted in (True, False)
-                ]
-        gains, sequences = [0.0] * len(turns), [sequence for *_, sequence in terms]
-        for index, q in score(
-            self.model, sequences, self.config.rl.temperature, self.config.parallel.micro_batch_tokens
-        ):
+        terms = [
+            (i, 1 if hinted == better else -1, self._sequence(turn, hinted, better))
+            for i, turn in enumerate(turns)
+            for hinted, better in product((True, False), repeat=2)
+            if not better or turn.hint.better is not None
+        ]
+        gains = [0.0] * len(turns)
+        for index, q in self._score(self.model, [sequence for *_, sequence in terms]):
             i, sign, sequence = terms[index]
             gains[i] += sign * of_targets(q, sequence.targets[sequence.trained]).sum().item()
         return gains
@@ -86,6 +84,9 @@ class Teacher:
         if rate := self.config.feedback.teacher_rate:
             for own, new in zip(_weights(self.model), _weights(student), strict=True):
                 own.lerp_(new, rate)
+
+    def _score(self, model: Transformer, sequences: list[Columns]) -> Iterator[tuple[int, Tensor]]:
+        return score(model, sequences, self.config.rl.temperature, self.config.parallel.micro_batch_tokens)
 
     def _sequence(self, turn: HintedTurn, hinted: bool, better: bool = False) -> Columns:
         """The turn's own ids, or the better turn's, after the context with or without the hint."""

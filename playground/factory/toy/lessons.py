@@ -8,32 +8,33 @@ from random import Random
 
 from playground.agent.episode import Episode, ToolCall
 from playground.agent.hints import UNTESTED_HINT, Hint, lint_hint, tools_hint
-from playground.factory.toy.solver import UNTESTED
+from playground.factory.toy.solver import RETIRED_TOOL, UNTESTED
 
-MADE_UP_TOOLS = ["browse", "check", "find", "open", "patch", "show", "stop", "view"]
+OTHER_TOOL_NAMES = [RETIRED_TOOL, "check", "find", "open"]
 
 
 def draw_lesson(episode: Episode, rng: Random) -> Hint | None:
-    """A hint whose `better` turn is the one to teach. Tool lessons are the hardest, so they are the most frequent."""
+    """A hint whose `better` turn is the one to teach."""
     direct = list(_direct_lessons(episode))
-    lessons = direct if direct and rng.random() < 0.25 else list(_tool_lessons(episode, rng))
-    return rng.choice(lessons) if lessons else None
+    if direct and rng.random() < 0.2:  # these are quickly learned
+        return rng.choice(direct)
+    lessons = list(_tool_lessons(episode, rng))
+    cheapness = [1 / (1 + lesson.turn) for lesson in lessons]  # a lesson ends at its turn
+    return rng.choices(lessons, cheapness)[0] if lessons else None
 
 
 def _tool_lessons(episode: Episode, rng: Random) -> Iterator[Hint]:
     """The hint renames the tools at random, and the turn calls its tool by the listed name.
 
-    That name is never the real one. So no lesson shows the cure for the planted call to a missing tool: the model has
-    to read it off the real list.
+    The retired name is the answer as often as the real one. So these lessons do not show the cure for the planted
+    call to a missing tool: the model has to read it off the real list.
     """
-    unused = set(episode.tools)
     for index, turn in enumerate(episode.turns):
-        if turn.call and turn.call.name in unused:  # each tool once, or `edit` would crowd out the rest
-            unused.remove(turn.call.name)
-            names, place = episode.tools, episode.tools.index(turn.call.name)
-            while names[place] == turn.call.name:
-                names = rng.sample(episode.tools + MADE_UP_TOOLS, len(episode.tools))
-            yield Hint(index, tools_hint(names), ToolCall(names[place], turn.call.arguments))
+        if turn.call and turn.call.name in episode.tools:
+            names = rng.sample(episode.tools + OTHER_TOOL_NAMES, len(episode.tools))
+            yield Hint(
+                index, tools_hint(names), ToolCall(names[episode.tools.index(turn.call.name)], turn.call.arguments)
+            )
 
 
 def _direct_lessons(episode: Episode) -> Iterator[Hint]:

@@ -43,8 +43,7 @@ def generate(rng: Random, level: int) -> dict[str, Any]:
 def solve(facts: dict[str, Any], rng: Random, careless: bool) -> Script:
     """The careless solver stops one file early, and guesses."""
     chain, modules = facts["chain"], facts["modules"]
-    steps = [Step(tool_call("search", text=f"{chain[0]} ="), modules[0])]
-    steps += [Step(tool_call("read", path=f"{module}.py"), module) for module in modules[1:]]
+    steps = [Step(tool_call("search", text=f"{name} ="), module) for name, module in zip(chain, modules, strict=True)]
     answer = facts["value"]
     if careless:
         steps, answer = steps[:-1], rng.randrange(10)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from random import Random
 
 from playground.agent.chat import Chat
-from playground.agent.loop import NOTE_REQUEST
+from playground.agent.loop import CUT_MARK, NOTE_REQUEST
 from playground.agent.rollout import Agent
 from playground.agent.tokenizer import SMALLEST_VOCABULARY, train_tokenizer
 from playground.config.schema import Config, FlawsConfig, ToyConfig
@@ -29,7 +29,7 @@ def transcripts(seed: int, grader: Grader, episodes: int = 400) -> Iterator[str]
         task = training_task(ToyConfig().levels, rng.getrandbits(63))
         script = demonstration_script(task, FlawsConfig(), rng)
         episode = agent.play(task, script.policy(agent.chat), score=False)
-        yield from (task.prompt, NOTE_REQUEST, script.note(rng.randrange(len(script.steps))))
+        yield from (task.prompt, CUT_MARK, NOTE_REQUEST, script.note(rng.randrange(len(script.steps))))
         if lesson := draw_lesson(episode, rng):
             yield lesson.text
         for turn in episode.turns:

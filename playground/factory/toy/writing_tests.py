@@ -12,8 +12,6 @@ from playground.factory.script import Script, Step
 from playground.factory.toy.names import COLOURS, FUNCTIONS, MODULES
 
 HARNESS = """\
-import runpy
-
 import {module}
 
 REAL = {module}.{function}
@@ -21,8 +19,11 @@ REAL = {module}.{function}
 
 def accepts(function):
     {module}.{function} = function
+    namespace = {{}}
+    with open("test_{function}.py") as file:
+        exec(file.read(), namespace)
     try:
-        for name, test in runpy.run_path("test_{function}.py").items():
+        for name, test in namespace.items():
             if name.startswith("test"):
                 test()
     except AssertionError:

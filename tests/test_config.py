@@ -1,0 +1,89 @@
+import re
+
+import pytest
+
+from playground import Config, InputError, load_config
+from playground.config import dump_config
+from playground.config.loading import flatten
+
+
+def write(folder, text, name="config.yaml", encoding="utf-8"):
+    (folder / name).write_bytes(text.encode(encoding))
+    return folder / name
+
+
+def test_the_defaults_are_the_toy_recipe(experiments):
+    assert load_config(experiments / "toy.yaml") == Config()
+
+
+def test_every_shipped_config_loads(experiments):
+    assert load_config(experiments / "smoke.yaml").model.experts == 8
+    assert all(load_config(path) for path in experiments.glob("*.yaml"))
+
+
+def test_the_docs_list_every_key(experiments):
+    page = (experiments.parent / "docs" / "config.md").read_text()
+    keys = {re.sub(r"\.(refactor|api|test_writing|navigation)$", "", key) for key in flatten(Config().model_dump())}
+    assert {key for key in keys if f"`{key}`" not in page} == set()
+
+
+@pytest.mark.parametrize(("short", "long"), [("1e-3", "0.001"), ("2e-5", "0.00002"), ("1E-2", "0.01")])
+def test_exponents_need_no_decimal_point(tmp_path, short, long):
+    expected = load_config(None, [f"rl.lr={long}"])
+    assert load_config(None, [f"rl.lr={short}"]) == expected
+    assert load_config(write(tmp_path, f"rl:\n  lr: {short}\n")) == expected
+    assert expected.rl.lr == float(long)
+
+
+def test_later_layers_win(tmp_path):
+    write(tmp_path, "seed: 1\nrl: {steps: 1, groups: 1, group_size: 7}", "a.yaml")
+    write(tmp_path, "rl: {steps: 2, groups: 2}", "b.yaml")
+    config = load_config(write(tmp_path, "extends: [a.yaml, b.yaml]\nrl.groups: 3"), ["seed=4", "stages=[rl]"])
+    assert (config.seed, config.rl.steps, config.rl.groups, config.rl.group_size) == (4, 2, 3, 7)
+    assert config.stages == ("rl",)
+
+
+def test_a_dumped_config_reads_back(tmp_path, experiments):
+    config = load_config(experiments / "smoke.yaml", [f"pretrain.corpus={tmp_path}", "optimizer.qk_clip=null"])
+    assert load_config(write(tmp_path, dump_config(config))) == config
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows(tmp_path, encoding):
+    assert load_config(write(tmp_path, "\r\nrl:\r\n  steps: 3", "é x.yaml", encoding)).rl.steps == 3
+
+
+def test_paths_start_at_the_config(tmp_path):
+    corpus = write(tmp_path, "text", "2024 #1.txt")
+    assert load_config(write(tmp_path, "pretrain: {corpus: '2024 #1.txt'}")).pretrain.corpus == corpus
+    assert load_config(None, [f"pretrain.corpus={corpus}"]).pretrain.corpus == corpus
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("rl:\n  stepz: 3", r"line 2: rl.stepz is not a config key. Did you mean rl.steps\?"),
+        ("fedback:\n  weight: 3", r"line 2: fedback.weight .* Did you mean feedback.weight\?"),
+        ("rl:\n  steps: many", "line 2: rl.steps: .*integer"),
+        ("rl:\n  lr: .nan", "line 2: rl.lr"),
+        ("agent: {overflow: forget}", "'summarize', 'truncate' or 'stop'"),
+        ("seed: 1\nseed: 2", "line 2: seed is set twice"),
+        ("rl: {steps: 1}\nrl.steps: 2", "line 2: rl.steps is set twice"),
+        ("rl: [1", "not valid YAML"),
+        ("- 1", "key: value"),
+        ("rl: 3", "line 1: rl"),
+        ("extends: config.yaml", "extends itself"),
+        ("extends: gone.yaml", "gone.yaml: no such config file"),
+        ("stages: [rl, pretrain]", "in that order"),
+        ("model: {active_experts: 9}", "must not exceed experts"),
+    ],
+)
+def test_a_fault_is_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        load_config(write(tmp_path, text))
+
+
+@pytest.mark.parametrize("override", ["rl.steps", "=3", "rl.step=3", "stages=[rl", "rl.steps=-1", "seed.x=1"])
+def test_a_bad_override_is_quoted(override):
+    with pytest.raises(InputError, match=re.escape(override)):
+        load_config(None, [override])
