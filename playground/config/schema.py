@@ -30,7 +30,7 @@ class ModelConfig(Architecture):
 # A model this small learns to copy names from its context far sooner with tied embeddings, wide latents, large first
 # weights and fast rotations than with Kimi's proportions.
 TOY_MODEL = ModelConfig(
-    vocab_size=896,
+    vocab_size=832,
     dense_width=128,
     expert_width=32,
     q_rank=None,
@@ -89,15 +89,16 @@ class PretrainConfig(StageConfig):
 class WarmStartConfig(StageConfig):
     steps: Count = 1200
     lr: Weight = 8e-3
+    decay: Share = 0.7
     episodes: Size = 12
     """Demonstrations in a step, over all ranks."""
-    lessons: Share = 0.25
+    lessons: Share = 0.2
     """The share of demonstrations that end on a hinted turn, to teach the model to follow hints."""
 
 
 class RLConfig(StageConfig):
     steps: Count = 60
-    lr: Weight = 4e-4
+    lr: Weight = 1e-3
     tasks: Path | None = None
     """A task file. null uses the toy world."""
     groups: Size = 12
@@ -173,9 +174,9 @@ class FlawsConfig(Section):
 
 
 class ToyConfig(Section):
-    levels: Levels = Field(default={"refactor": 8, "api": 2, "test_writing": 2, "navigation": 3})
+    levels: Levels = Field(default={"refactor": 8, "api": 3, "test_writing": 2, "navigation": 3})
     """The hardest level of each family in RL and evaluation. Every level is equally likely, and 0 omits a family."""
-    demonstrated: Levels = Field(default={"refactor": 7, "api": 2, "test_writing": 2, "navigation": 3})
+    demonstrated: Levels = Field(default={"refactor": 8, "api": 3, "test_writing": 2, "navigation": 3})
     """The same for the demonstrations."""
     flaws: FlawsConfig = FlawsConfig()
 

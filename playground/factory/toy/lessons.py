@@ -10,13 +10,22 @@ from playground.agent.episode import Episode, ToolCall
 from playground.agent.hints import UNTESTED_HINT, Hint, lint_hint, tools_hint
 from playground.factory.toy.solver import RETIRED_TOOL, UNTESTED
 
-OTHER_TOOL_NAMES = [RETIRED_TOOL, "check", "find", "open"]
+SYNONYMS = {
+    "list": ["show"],
+    "read": ["open"],
+    "search": [RETIRED_TOOL, "find", "look"],
+    "edit": ["patch"],
+    "write": ["make"],
+    "test": ["run"],
+    "lint": ["check"],
+    "finish": ["stop"],
+}
 
 
 def draw_lesson(episode: Episode, rng: Random) -> Hint | None:
     """A hint whose `better` turn is the one to teach."""
     direct = list(_direct_lessons(episode))
-    if direct and rng.random() < 0.2:  # these are quickly learned
+    if direct and rng.random() < 0.3:
         return rng.choice(direct)
     lessons = list(_tool_lessons(episode, rng))
     cheapness = [1 / (1 + lesson.turn) for lesson in lessons]  # a lesson ends at its turn
@@ -24,17 +33,15 @@ def draw_lesson(episode: Episode, rng: Random) -> Hint | None:
 
 
 def _tool_lessons(episode: Episode, rng: Random) -> Iterator[Hint]:
-    """The hint renames the tools at random, and the turn calls its tool by the listed name.
+    """The hint lists each tool under one of its names, drawn at random, and the turn calls its tool by that name.
 
-    The retired name is the answer as often as the real one. So these lessons do not show the cure for the planted
-    call to a missing tool: the model has to read it off the real list.
+    The real list never comes up, and the retired name is the answer as often as the real one. So these lessons do not
+    hold the cure for the planted call to a missing tool: the model has to read it off the hint.
     """
     for index, turn in enumerate(episode.turns):
-        if turn.call and turn.call.name in episode.tools:
-            names = rng.sample(episode.tools + OTHER_TOOL_NAMES, len(episode.tools))
-            yield Hint(
-                index, tools_hint(names), ToolCall(names[episode.tools.index(turn.call.name)], turn.call.arguments)
-            )
+        names = {tool: rng.choice([tool, *SYNONYMS.get(tool, [])]) for tool in episode.tools}
+        if turn.call and not turn.fault and list(names.values()) != episode.tools:
+            yield Hint(index, tools_hint(names.values()), ToolCall(names[turn.call.name], turn.call.arguments))
 
 
 def _direct_lessons(episode: Episode) -> Iterator[Hint]:
