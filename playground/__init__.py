@@ -8,6 +8,7 @@ _HOMES = {
     "ComposerModule": "module",
     "Config": "config",
     "InputError": "errors",
+    "launch": "parallel.launch",
     "load_config": "config",
     "load_model": "runs.models",
     "load_tokenizer": "runs.models",

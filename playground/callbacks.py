@@ -1,14 +1,19 @@
 """What happens around the training step: measuring, logging and saving. Lightning calls them in the order given."""
 
+import signal
+import threading
 import time
 from typing import Any
 
+import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from torch import Tensor
 
+from playground.errors import Stopped
 from playground.evaluate import Evaluator
 from playground.module import ComposerModule
+from playground.parallel.costs import peak_flops, peak_memory_gib, training_flops
 from playground.runs.checkpoint import RunState, named_tensors, save_checkpoint
 from playground.runs.folder import RunFolder
 from playground.stages.pretrain import Pretrain
@@ -45,7 +50,7 @@ class RunCallback(Callback):
 
 
 class Stopwatch(RunCallback):
-    """Times the steps alone, without evaluation or saving."""
+    """Times the steps alone, without evaluation or saving, and logs their speed and memory."""
 
     def stage_begins(self, module: ComposerModule) -> None:
         self.state.results[module.stage.name] = {"train_seconds": 0.0}
@@ -54,8 +59,14 @@ class Stopwatch(RunCallback):
         self.started = time.perf_counter()
 
     def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
-        outputs["metrics"]["seconds"] = seconds = time.perf_counter() - self.started
+        metrics, world, seconds = outputs["metrics"], module.world, time.perf_counter() - self.started
         self.state.results[module.stage.name]["train_seconds"] += seconds
+        memory = world.max(torch.tensor(peak_memory_gib(world.device))).item()
+        metrics |= {"seconds": seconds, "tokens_per_second": metrics["input_tokens"] / seconds, "memory_gib": memory}
+        if peak := peak_flops(world.device, world.precision):
+            length = metrics["input_tokens"] / max(metrics["sequences"], 1)
+            flops = training_flops(module.model.architecture, metrics["input_tokens"], length)
+            metrics["mfu"] = flops / (seconds * peak * world.size)
 
 
 class Validation(RunCallback):
@@ -88,13 +99,14 @@ class HeldOutScores(RunCallback):
 
     def _evaluate(self, module: ComposerModule, name: str) -> dict[str, Any]:
         evaluation = self.evaluator.evaluate(module.model)
-        self.folder.write_episodes(f"{name}-sampled", evaluation.sampled)
-        self.folder.write_episodes(f"{name}-greedy", evaluation.greedy)
+        if module.world.is_first:
+            self.folder.write_episodes(f"{name}-sampled", evaluation.sampled)
+            self.folder.write_episodes(f"{name}-greedy", evaluation.greedy)
         return evaluation.scores()
 
 
 class Logs(RunCallback):
-    """One line of metrics for each step, and its episodes."""
+    """One line of metrics for each step, and its episodes. Only the first rank has this callback."""
 
     def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
         self.folder.add_metrics(outputs["metrics"])
@@ -104,25 +116,39 @@ class Logs(RunCallback):
 
 
 class Checkpoints(RunCallback, Checkpoint):
-    """The last step's checkpoint waits for the stage's final measurements, so it marks the whole stage as done."""
+    """The last step's checkpoint waits for the stage's final measurements, so it marks the whole stage as done.
+
+    SIGTERM, or a file called STOP in the run folder, makes all ranks save and stop after the step that they are in.
+    """
 
     def __init__(self, folder: RunFolder, state: RunState, started: float) -> None:
         """`started` is when the run would have begun, by `time.monotonic`, had it never been interrupted."""
         super().__init__(folder, state)
-        self.started = started
+        self.started, self.terminated = started, False
+
+    def on_train_start(self, *_: Any) -> None:
+        # Lightning's own handler runs a collective, at whatever moment the signal comes. It puts the old one back.
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
 
     def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
-        if (every := module.config.checkpoint.every) and step % every == 0 and step < module.stage.settings.steps:
-            self._save(module, step)
+        if step < module.stage.settings.steps:
+            every = module.config.checkpoint.every
+            self._save(module, step, due=bool(every) and step % every == 0)
 
     def stage_ends(self, module: ComposerModule) -> None:
-        self._save(module, module.stage.settings.steps)
+        self._save(module, module.stage.settings.steps, due=True)
 
-    def _save(self, module: ComposerModule, step: int) -> None:
-        self.state.step, self.state.seconds = step, time.monotonic() - self.started
-        self.folder.sync_metrics()
-        save_checkpoint(self.folder.checkpoint(module.stage.name, step), self.state, training_tensors(module))
-        self.folder.prune(module.config.checkpoint.keep)
+    def _save(self, module: ComposerModule, step: int, due: bool) -> None:
+        folder, world = self.folder, module.world
+        stopping = world.any(self.terminated or (world.is_first and folder.stop_request.exists()))
+        if due or stopping:
+            self.state.step, self.state.seconds = step, time.monotonic() - self.started
+            world.on_first(folder.sync_metrics)
+            save_checkpoint(folder.checkpoint(module.stage.name, step), self.state, training_tensors(module), world)
+            world.on_first(lambda: folder.prune(module.config.checkpoint.keep))
+        if stopping:
+            raise Stopped(f"Stopped after step {step} of {module.stage.name}, and saved. Run it again to resume.")
 
 
 def training_tensors(module: ComposerModule) -> dict[str, Tensor]:

@@ -2,6 +2,9 @@
 
 import json
 import logging
+import os
+import re
+import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
@@ -10,7 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
-from playground.errors import InputError
+from playground.errors import InputError, Stopped
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 tasks_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -75,6 +78,49 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run fol
         show({"report": str(path)}, f"Report: {path}")
 
 
+@app.command()
+def tokenize(
+    sources: Annotated[list[str], typer.Argument(help="Text, .jsonl or .parquet files, folders, or hf:NAME[:CONFIG].")],
+    out: Annotated[Path, typer.Option(help="A new folder for the shards and their tokenizer.")],
+    tokenizer: Annotated[str | None, typer.Option(help="Use the tokenizer of this MODEL, or of these shards.")] = None,
+    vocab_size: Annotated[int, typer.Option(help="Otherwise, train one this large. 0 suits the toy model.")] = 0,
+    field: Annotated[str, typer.Option(help="The column that holds the text.")] = "text",
+    as_json: Json = False,
+) -> None:
+    """Turn a corpus into token shards, for pretrain.corpus."""
+    with _output(as_json) as show:
+        from playground import Config, load_tokenizer
+        from playground.corpus import shards
+
+        chosen = load_tokenizer(tokenizer) if tokenizer else vocab_size or Config().model.vocab_size
+        counts = shards.tokenize(sources, out, chosen, field).tokens
+        show({"tokens": sum(counts), "shards": len(counts)}, f"Wrote {sum(counts):,} tokens to {out}")
+
+
+@app.command()
+def plan(
+    config: Annotated[Path, typer.Argument(help="A config file.")],
+    gpus: Annotated[int, typer.Option(min=1, help="How many GPUs to plan for.")],
+    overrides: Overrides = None,
+    gpu_gb: Annotated[float, typer.Option(help="The memory of each, in units of 10⁹ bytes.")] = 80.0,
+    as_json: Json = False,
+) -> None:
+    """Show meshes, memory and traffic, without the hardware."""
+    from playground.config import load_config
+
+    loaded = load_config(config, overrides or [])
+    with _output(as_json) as show:
+        from playground.parallel import planner
+
+        architecture = loaded.model.architecture
+        if loaded.model.source:
+            from playground.runs.models import Source
+
+            architecture = Source.find(loaded.model.source).architecture()
+        result = planner.plan(loaded, architecture, gpus, gpu_gb)
+        show(result, planner.describe(result))
+
+
 @tasks_app.command()
 def grade(
     file: Annotated[Path, typer.Argument(help="A task file.")],
@@ -111,21 +157,42 @@ def grade(
 
 def main() -> None:
     logger = logging.getLogger("playground")
-    logger.setLevel(logging.INFO)
-    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO if _is_first_rank() else logging.ERROR)
+    logger.handlers = [logging.StreamHandler()]
     try:
         app(prog_name="playground")
-    except (InputError, FloatingPointError) as error:
-        print(_printable(f"Error: {error}"), file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+    except InputError as error:
+        _exit(2, f"Error: {error}")
+    except FloatingPointError as error:
+        _exit(1, f"Error: {error}")
+    except Stopped as stop:
+        _exit(128 + signal.SIGTERM, str(stop) if _is_first_rank() else "")
+    except RuntimeError as error:
+        if not re.search("Connection (closed|reset)|Broken pipe|remote process exited", str(error)):
+            raise
+        _exit(1, "Error: another rank has died. Launch the run again to resume from its last checkpoint.")
+
+
+def _exit(status: int, message: str) -> None:
+    sys.stderr.write(message and _printable(message) + "\n")  # in one piece, since ranks share the terminal
+    sys.exit(status)
+
+
+def _is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
 
 
 @contextmanager
 def _output(as_json: bool) -> Iterator[Callable[[Any, str], None]]:
     """Keep standard output for the result alone, whatever a library prints meanwhile."""
     stdout = sys.stdout
+
+    def show(result: Any, text: str) -> None:
+        if _is_first_rank():
+            print(json.dumps(result) if as_json else _printable(text), file=stdout)
+
     with redirect_stdout(sys.stderr):
-        yield lambda result, text: print(json.dumps(result) if as_json else _printable(text), file=stdout)
+        yield show
 
 
 def _printable(text: str) -> str:

@@ -11,7 +11,6 @@ from playground.factory.script import solution_script
 from playground.factory.toy import is_toy
 from playground.factory.toy.solver import plain_script
 from playground.model.transformer import Transformer
-from playground.parallel import World
 from playground.seeds import seed_at
 from playground.tasks import Task
 
@@ -47,13 +46,15 @@ class Evaluation:
 
 
 class Evaluator:
-    def __init__(self, agent: Agent, tasks: Sequence[Task], world: World) -> None:
-        self.agent, self.tasks, self.world = agent, tasks, world
-        self.long_tasks = [task for task in tasks if is_long(task, agent)]
+    """Each rank plays its share of the tasks, and the first rank gets all the episodes."""
+
+    def __init__(self, agent: Agent, tasks: Sequence[Task]) -> None:
+        self.agent, self.world, self.tasks = agent, agent.world, agent.world.share(tasks)
+        self.long_tasks = [task for task in self.tasks if is_long(task, agent)]
 
     def evaluate(self, model: Transformer) -> Evaluation:
         sampled, greedy = (self._play(self.agent, model, self.tasks, temperature) for temperature in (1.0, 0.0))
-        return Evaluation(sampled, greedy, {task.id for task in self.long_tasks})
+        return Evaluation(sampled, greedy, set(self.world.gather([task.id for task in self.long_tasks])))
 
     def long_task_success(self, model: Transformer, overflow: str) -> float | None:
         """Greedy success on the long tasks under another value of `agent.overflow`."""
@@ -61,10 +62,9 @@ class Evaluator:
         return mean([episode.solved for episode in episodes])
 
     def _play(self, agent: Agent, model: Transformer, tasks: Sequence[Task], temperature: float) -> list[Episode]:
-        tasks = self.world.share(tasks)
         seeds = [seed_at(agent.config.seed, "eval", task.id) for task in tasks]
-        with self.world.autocast():
-            return self.world.gather(agent.rollouts(model, tasks, seeds, temperature))
+        episodes = agent.rollouts(model, tasks, seeds, temperature)
+        return self.world.gather([episode.without_routes() for episode in episodes])
 
 
 def is_long(task: Task, agent: Agent) -> bool:

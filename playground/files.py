@@ -1,8 +1,12 @@
 """Reading files as people save them, and writing files that a crash cannot leave half done."""
 
 import codecs
+import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO, TextIO
 
 from playground.errors import InputError
 
@@ -17,19 +21,32 @@ BYTE_ORDER_MARKS = {
 
 def read_text(path: str | Path, what: str) -> str:
     """The text of a user's file, whatever its byte-order mark and line ends. `what` names it in errors."""
+    with open_text(path, what) as file:
+        return file.read()
+
+
+@contextmanager
+def open_text(path: str | Path, what: str) -> Iterator[TextIO]:
+    """`read_text` for a file that may not fit in memory."""
     try:
-        data = Path(path).read_bytes()
+        with Path(path).open("rb") as raw:
+            start = raw.peek(4)
+            encoding = next((name for mark, name in BYTE_ORDER_MARKS.items() if start.startswith(mark)), "utf-8-sig")
+            try:
+                yield (text := io.TextIOWrapper(raw, encoding))
+                text.detach()
+            except UnicodeDecodeError:
+                place = f"{path}, line {_first_bad_line(raw)}" if raw.seekable() else path
+                raise InputError(f"{place}: this {what} is not UTF-8 text. Save it as UTF-8.") from None
     except FileNotFoundError:
         raise InputError(f"{path}: no such {what}. Check the path.") from None
     except OSError as error:
         raise InputError(f"{path}: cannot read this {what}: {error.strerror}.") from None
-    encoding = next((name for mark, name in BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: this {what} is not UTF-8 text. Save it as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _first_bad_line(raw: BinaryIO) -> int:
+    raw.seek(0)
+    return next((number for number, line in enumerate(raw, 1) if line.decode(errors="ignore").encode() != line), 1)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,6 +1,8 @@
 """`ComposerModule`: one training step for pretraining, the warm start and RL."""
 
+import math
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,25 +10,15 @@ from lightning import LightningModule
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from playground.config.schema import Config, StageConfig
-from playground.model.groups import parameter_groups
+from playground.config.schema import StageConfig
 from playground.model.transformer import Trace, Transformer
 from playground.muon import Muon
-from playground.objectives import clipped_policy_loss, entropy, reference_kl_loss, reverse_kl
-from playground.stages.columns import Columns, pack
-from playground.stages.scoring import log_distributions, of_targets
+from playground.parallel.context import ContextGroup
+from playground.parallel.sharding import build_optimizer, clip_gradients, sync_replicas
+from playground.stages.columns import Columns
+from playground.stages.losses import AVERAGED_OVER, at_hinted_tokens, at_trained_tokens, loss_weights
+from playground.stages.scoring import Values
 from playground.stages.stage import Stage
-
-# What each term is averaged over. The count is taken over all ranks and micro-batches, so no split can change a step.
-AVERAGED_OVER = {
-    "next_token_loss": "tokens",
-    "policy_loss": "tokens",
-    "reference_kl": "tokens",
-    "feedback_kl": "hinted_tokens",
-    "balance_loss": "sequences",
-    "entropy": "tokens",
-    "logprob_gap": "tokens",
-}
 
 
 class ComposerModule(LightningModule):
@@ -37,14 +29,8 @@ class ComposerModule(LightningModule):
         self.automatic_optimization = False
         self.model, self.companions = model, stage.companions
         self.stage, self.config, self.world, self.first_step = stage, stage.config, stage.world, first_step
-        self.optimizer = build_optimizer(model, self.config)
-        self.loss_weights = {
-            "next_token_loss": 1.0,
-            "policy_loss": 1.0,
-            "reference_kl": self.config.rl.kl_weight,
-            "feedback_kl": self.config.feedback.weight,
-            "balance_loss": self.config.balance.loss_weight,
-        }
+        self.context = ContextGroup.of(self.world)
+        self.optimizer = build_optimizer(model, self.config.optimizer, self.world)
 
     def configure_optimizers(self) -> Muon:
         return self.optimizer
@@ -55,17 +41,14 @@ class ComposerModule(LightningModule):
         return DataLoader(steps, batch_size=None)
 
     def training_step(self, step: int) -> dict[str, Any]:
-        with self.world.autocast():
-            work = self.stage.work(self.model, step)
+        stage, settings = self.stage, self.config.optimizer
+        work = stage.work(self.model, step)
         metrics, load, max_logits = self.accumulate_gradients(work.sequences)
+        grad_norm = clip_gradients(self.model, settings.max_grad_norm, self.world)
+        if not math.isfinite(grad_norm):
+            raise FloatingPointError(f"{stage.name} diverged at step {step + 1}. Try a lower {stage.name}.lr.")
 
-        settings = self.config.optimizer
-        grad_norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), settings.max_grad_norm)
-        if not grad_norm.isfinite():
-            raise FloatingPointError(
-                f"{self.stage.name} diverged at step {step + 1}. Try a lower {self.stage.name}.lr."
-            )
-        lr = learning_rate(self.stage.settings, step)
+        lr = learning_rate(stage.settings, step)
         for group in self.optimizer.param_groups:
             group["lr"] = lr
         optimizer: Any = self.optimizers()
@@ -75,94 +58,69 @@ class ComposerModule(LightningModule):
         if settings.qk_clip and max_logits.isfinite().all():
             self.model.clip_qk(max_logits, settings.qk_clip)
             metrics["max_logit"] = max_logits.max().item()
-        self.stage.after_step(self.model)
+        stage.after_step(self.model)
 
-        metrics |= {"grad_norm": grad_norm.item(), "lr": lr, **work.metrics, "expert_load": load.tolist()}
-        self.log_dict(
-            {name: metrics[name] for name in ("loss", "success") if name in metrics}, prog_bar=True, logger=False
-        )
-        return {"metrics": {"stage": self.stage.name, "step": step + 1, **metrics}, "episodes": work.episodes}
+        metrics |= {"grad_norm": grad_norm, "lr": lr, **work.metrics, "expert_load": load.tolist()}
+        for name in metrics.keys() & {"loss", "success"}:
+            self.log(name, metrics[name], prog_bar=True, logger=False)
+        return {"metrics": {"stage": stage.name, "step": step + 1, **metrics}, "episodes": work.episodes}
 
     def accumulate_gradients(self, sequences: list[Columns]) -> tuple[dict[str, Any], Tensor, Tensor]:
         """Backpropagate one step's loss. Returns its metrics, the experts' load and each head's largest logit."""
-        arch = self.model.architecture
-        counts = self.count(sequences)
-        means: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=self.device))
-        load = torch.zeros(arch.moe_layers, arch.experts, dtype=torch.long, device=self.device)
-        max_logits = torch.full((arch.layers, arch.heads), -torch.inf, device=self.device)
+        arch, device, weights = self.model.architecture, self.world.device, loss_weights(self.config)
+        counts = self.world.sum_by_name(count(sequences))
+        means: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=device))
+        load = torch.zeros(arch.moe_layers, arch.experts, dtype=torch.long, device=device)
+        max_logits = torch.full((arch.layers, arch.heads), -torch.inf, device=device)
 
-        for batch in pack(sequences, self.config.parallel.micro_batch_tokens):
-            with self.world.autocast():
-                sums, trace = self.sum_terms(batch.to(self.device))
+        batches, filled = self.stage.scorer.micro_batches(sequences, self.context)
+        for number, batch in enumerate(batches, 1):
+            sync_replicas(self.model, now=number == len(batches))
+            sums, statistics = self.sum_terms(batch.to(device))
             terms = {name: total / max(counts[AVERAGED_OVER[name]], 1) for name, total in sums.items()}
-            loss = torch.stack(
-                [weight * terms[name] for name, weight in self.loss_weights.items() if name in terms]
-            ).sum()
+            loss = torch.stack([weight * terms[name] for name, weight in weights.items() if name in terms]).sum()
             loss.backward()
-            for name, term in {"loss": loss, **terms}.items():
-                means[name] += term.detach()
-            load += trace.load
-            if trace.max_logits is not None:
-                max_logits = max_logits.maximum(trace.max_logits)
+            if number <= filled:
+                for name, term in {"loss": loss, **terms}.items():
+                    means[name] += term.detach()
+                load += statistics["load"]
+                max_logits = max_logits.maximum(statistics.get("max_logits", max_logits))
 
-        metrics = {"loss": 0.0} | {name: self.world.sum(mean).item() for name, mean in means.items()}
+        metrics = self.world.sum_by_name({"loss": 0.0} | {name: mean.item() for name, mean in means.items()})
         return metrics | counts, self.world.sum(load), self.world.max(max_logits)
 
-    def count(self, sequences: list[Columns]) -> dict[str, int]:
-        """The denominators of the step, over all ranks."""
-        local = {
-            "tokens": sum(int(sequence.trained.sum()) for sequence in sequences),
-            "hinted_tokens": sum(int(sequence.hinted.sum()) for sequence in sequences if sequence.hinted is not None),
-            "sequences": len(sequences),
-        }
-        return dict(zip(local, self.world.sum(torch.tensor(list(local.values()))).tolist(), strict=True))
+    def sum_terms(self, batch: Columns) -> tuple[Values, Values]:
+        """One forward pass: each term summed over its own tokens, and the statistics that steer the model."""
 
-    def sum_terms(self, batch: Columns) -> tuple[dict[str, Tensor], Trace]:
-        """Each term that the batch has columns for, summed over its own tokens. Other tokens get no logits at all."""
-        rl, track_logits = self.config.rl, self.config.optimizer.qk_clip is not None
-        trace = self.model.decoder(
-            batch.tokens, batch.positions, batch.segments, batch.routes, track_logits=track_logits
-        )
-        sums = {"balance_loss": trace.balance}
+        def read(trace: Trace) -> tuple[Values, Values]:
+            measure = partial(self.stage.scorer.measure, self.model, trace, batch)
+            terms = measure(batch.trained, partial(at_trained_tokens, config=self.config))
+            if batch.hinted is not None:
+                terms |= measure(batch.hinted, at_hinted_tokens)
+            sums = {name: values.sum() for name, values in terms.items()} | {"balance_loss": trace.balance}
+            return sums, {"load": trace.load} | ({} if trace.max_logits is None else {"max_logits": trace.max_logits})
 
-        trained = batch.map(lambda column: column[batch.trained])
-        distributions = log_distributions(self.model, trace.hidden[batch.trained], self.stage.temperature)
-        logprobs = of_targets(distributions, trained.targets)
-        if (sampled := trained.sampled_logprobs) is None:
-            sums["next_token_loss"] = -(trained.weights * logprobs).sum()
-        else:
-            sums["policy_loss"] = clipped_policy_loss(
-                logprobs, sampled, trained.weights, rl.clip_low, rl.clip_high
-            ).sum()
-            sums["entropy"] = entropy(distributions.detach()).sum()
-            sums["logprob_gap"] = (logprobs.detach() - sampled).abs().sum()
-        if trained.reference_logprobs is not None:
-            sums["reference_kl"] = reference_kl_loss(logprobs, trained.reference_logprobs).sum()
-
-        if (
-            (hinted := batch.hinted) is not None
-            and batch.teacher_ids is not None
-            and batch.teacher_logprobs is not None
-        ):
-            student = log_distributions(self.model, trace.hidden[hinted], self.stage.temperature)
-            sums["feedback_kl"] = reverse_kl(student, batch.teacher_ids[hinted], batch.teacher_logprobs[hinted]).sum()
-        return sums, trace
+        with self.world.autocast():
+            return self.model(
+                batch.tokens,
+                batch.positions,
+                batch.segments,
+                batch.routes,
+                track_logits=self.config.optimizer.qk_clip is not None,
+                join=self.context.join,
+                recompute=self.config.parallel.recompute,
+                read=read,
+            )
 
 
-def build_optimizer(model: Transformer, config: Config) -> Muon:
-    settings = config.optimizer
-    groups = parameter_groups(model, per_head=settings.per_head, per_expert=settings.per_expert)
-    if settings.algorithm == "adamw":
-        groups = [group | {"algorithm": "adamw"} for group in groups]
-    optimizer = Muon(
-        groups,
-        weight_decay=settings.weight_decay,
-        momentum=settings.momentum,
-        coefficients=settings.coefficients,
-        steps=settings.newton_schulz_steps,
-    )
-    optimizer.init_state()  # a checkpoint then has every key, whichever parameters have had a gradient
-    return optimizer
+def count(sequences: list[Columns]) -> dict[str, int]:
+    """This rank's part of the step's denominators, and of its size."""
+    return {
+        "tokens": sum(int(sequence.trained.sum()) for sequence in sequences),
+        "hinted_tokens": sum(int(sequence.hinted.sum()) for sequence in sequences if sequence.hinted is not None),
+        "sequences": len(sequences),
+        "input_tokens": sum(map(len, sequences)),
+    }
 
 
 def learning_rate(stage: StageConfig, step: int) -> float:

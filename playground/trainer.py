@@ -1,20 +1,25 @@
 """Lightning's `Trainer`, set up for one stage."""
 
 import logging
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import RichProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from playground.module import ComposerModule
+from playground.parallel import World
 
 
 def fit(module: ComposerModule, callbacks: Sequence[Callback]) -> None:
     with _without_advice():
         trainer = Trainer(
+            strategy=RankStrategy(module.world),
             accelerator=module.world.device.type,
             devices=1,
             max_epochs=1,  # the dataloader yields each step number once
@@ -24,6 +29,31 @@ def fit(module: ComposerModule, callbacks: Sequence[Callback]) -> None:
             plugins=[LightningEnvironment()],  # the launcher owns the processes, even under SLURM
         )
         trainer.fit(module)
+
+
+class RankStrategy(SingleDeviceStrategy):
+    """Tells Lightning which rank it runs on. The model arrives sharded and in place, so Lightning must not move it."""
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world.device)
+        self.world, self.global_rank, self.world_size = world, world.rank, world.size
+        self.local_rank = int(os.environ.get("LOCAL_RANK", "0"))
+
+    @property
+    def is_global_zero(self) -> bool:
+        return self.world.is_first
+
+    def barrier(self, *_: Any, **__: Any) -> None:
+        self.world.any(False)
+
+    def broadcast(self, obj: Any, src: int = 0) -> Any:
+        return self.world.on_first(lambda: obj)
+
+    def model_to_device(self) -> None:
+        pass
+
+    def teardown(self) -> None:
+        pass
 
 
 class StageProgress(RichProgressBar):

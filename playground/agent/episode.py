@@ -1,7 +1,7 @@
 """The record of one episode: plain data, from which training, reports and hint writers all read."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -104,6 +104,9 @@ class Episode:
     @property
     def called_missing_tool(self) -> bool:
         return any(turn.fault == "missing_tool" for turn in self.turns)
+
+    def without_routes(self) -> Self:
+        return replace(self, segments=[Segment(segment.tokens) for segment in self.segments])
 
     def context(self, turn: Turn) -> list[int]:
         """The ids that the policy saw when it wrote `turn`."""

@@ -4,7 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self, cast
 
 from playground.agent.chat import Chat
@@ -15,10 +15,14 @@ from playground.config.schema import AgentConfig, Config
 from playground.model.sampler import Sampler
 from playground.model.transformer import Transformer
 from playground.objectives import length_cost
+from playground.parallel import World
+from playground.parallel.sharding import inference
 from playground.seeds import seed_at
 from playground.tasks import Grader, Task
 
 log = logging.getLogger(__name__)
+
+IDLE = -1  # the key of the dummy token that a rank with nothing to do feeds
 
 
 def open_grader(config: Config, trusted: bool) -> Grader:
@@ -32,6 +36,7 @@ class Agent:
     config: Config
     chat: Chat
     grader: Grader
+    world: World = field(default_factory=World)
 
     def with_limits(self, **changes: object) -> Self:
         """The same agent under other `agent.*` keys."""
@@ -71,7 +76,6 @@ class Agent:
         self, model: Transformer, tasks: Sequence[Task], seeds: Sequence[int], temperature: float
     ) -> list[Episode]:
         """One scored episode for each task. What it samples depends on its seed, and not on the other episodes."""
-        sampler = Sampler(model)
         waiting = deque(range(len(tasks)))
         playing: dict[int, tuple[Environment, Loop]] = {}
         scored: dict[int, Future[Episode]] = {}
@@ -94,12 +98,17 @@ class Agent:
                     seed=seed_at(seeds[index], len(request.episode.turns)),
                 )
 
-        with ThreadPoolExecutor(self.config.sandbox.workers) as graders:  # grading overlaps sampling
-            while waiting or playing:
+        graders = ThreadPoolExecutor(self.config.sandbox.workers)  # grading overlaps sampling
+        with graders, self.world.autocast(), inference(model, keep_gathered=True):
+            sampler = Sampler(model)
+            while self.world.any(bool(waiting or playing)):  # a model call is a collective, so ranks tick together
                 while waiting and len(playing) < self.config.parallel.rollouts:
                     index = waiting.popleft()
                     playing[index] = self.start(tasks[index])
                     advance(index, None)
+                if not sampler.busy:
+                    sampler.submit(IDLE, [0], max_new_tokens=1)
                 for key, completion in sampler.tick().items():
-                    advance(cast(int, key), Reply(completion.tokens, completion.logprobs, completion.routes))
-            return [scored[index].result() for index in range(len(tasks))]
+                    if key != IDLE:
+                        advance(cast(int, key), Reply(completion.tokens, completion.logprobs, completion.routes))
+        return [scored[index].result() for index in range(len(tasks))]

@@ -98,7 +98,9 @@ def _read_override(override: str) -> Settings:
     if not (equals and all(key)):
         raise InputError(f"{override!r} is not an override. Write key=value, as in rl.steps=10.")
     try:
-        is_path = key in PATH_KEYS and text not in ("", "null")  # "2024" and "a #1.txt" are file names here
+        is_path = (
+            key in PATH_KEYS and text not in ("", "null") and not text.startswith("[{")
+        )  # "2024" and "a #1.txt" are file names here
         value = text if is_path else yaml.load(text, _Loader)
     except yaml.YAMLError:
         raise InputError(f"{override}: the value is not valid YAML. Write a list as [a,b].") from None
@@ -108,13 +110,16 @@ def _read_override(override: str) -> Settings:
 
 def _locate_paths(settings: Settings, folder: Path) -> Settings:
     """Make paths absolute. A relative one starts at the config's folder if it exists there, else at the current one."""
-    for key in PATH_KEYS & settings.keys():
-        value, place = settings[key]
-        if isinstance(value, str):
-            path = Path(value).expanduser()
-            found = next((candidate for candidate in (folder / path, path) if candidate.exists()), None)
-            settings[key] = (str(found.resolve()) if found else value, place)
-    return settings
+
+    def locate(value: Any) -> Any:
+        if isinstance(value, list):  # a mix
+            return [part | {"path": locate(part.get("path"))} if isinstance(part, dict) else part for part in value]
+        if not isinstance(value, str):
+            return value
+        path = Path(value).expanduser()
+        return next((str(found.resolve()) for found in (folder / path, path) if found.exists()), value)
+
+    return settings | {key: (locate(value), place) for key, (value, place) in settings.items() if key in PATH_KEYS}
 
 
 def _assign(tree: dict[str, Any], key: Key, value: Any) -> None:

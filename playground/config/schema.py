@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 from pydantic import NonNegativeFloat as Weight
 from pydantic import NonNegativeInt as Count
 from pydantic import PositiveFloat as Positive
@@ -25,6 +25,10 @@ class Section(BaseModel):
 class ModelConfig(Architecture):
     source: str | None = None
     """A run folder, checkpoint or Hugging Face folder to start from. It supplies the architecture and tokenizer."""
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(**self.model_dump(exclude={"source"}))
 
 
 # A model this small learns to copy names from its context far sooner with tied embeddings, wide latents, large first
@@ -74,16 +78,30 @@ class StageConfig(Section):
     """The share of the steps, at the end, over which it falls linearly to 0."""
 
 
+class CorpusPart(Section):
+    path: Path
+    weight: Positive = 1.0
+
+
+Mix = Annotated[tuple[CorpusPart, ...], Field(min_length=1), Tag("mix")]
+CorpusPaths = Annotated[
+    Annotated[Path, Tag("path")] | Mix,
+    Discriminator(lambda value: "mix" if isinstance(value, list | tuple) else "path"),
+]
+
+
 class PretrainConfig(StageConfig):
     steps: Count = 60
     lr: Weight = 8e-3
-    corpus: Path | None = None
-    """A text file, or a folder of them. null uses the source code of the toy world's training tasks."""
+    corpus: CorpusPaths | None = None
+    """A file, a folder of files or of shards, or a list of `{path, weight}`. null uses the toy world's source code."""
     sequences: Size = 16
     """Windows of text in a step, over all ranks."""
     sequence_length: Size = 128
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
     """The share of the corpus, at its end, that validates."""
+    val_tokens: Size = 2**20
+    """The most tokens of that share that are scored."""
 
 
 class WarmStartConfig(StageConfig):
@@ -217,11 +235,19 @@ class ParallelConfig(Section):
     """Where the experiment runs. These keys change its results by rounding alone."""
 
     cp: Size = 1
+    """Ranks that split each sequence."""
     ep: Size = 1
+    """Ranks that divide each layer's experts."""
     dense_shard: Size = 1
+    """Ranks that shard the other weights. The remaining factor of the ranks is replicas."""
     expert_shard: Size = 1
+    """Ranks that shard one rank's experts further."""
+    recompute: bool = False
+    """Activation checkpointing: run each block again in the backward pass, to save memory."""
+    logit_tokens: Size = 8192
+    """The most tokens whose logits exist at once."""
     micro_batch_tokens: Size = 8192
-    """The most tokens in one forward pass. A larger step accumulates gradients."""
+    """The most tokens in a rank's forward pass. A larger step accumulates gradients."""
     rollouts: Size = 320
     """The most episodes that a rank samples at once."""
 

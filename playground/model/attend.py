@@ -1,16 +1,26 @@
 """Masked softmax attention, in whichever way is fastest for the shapes and the device."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+Join = Callable[[Tensor], Tensor]  # (B, T, …) of this rank's tokens -> (B, S, …) of the whole rows
+
+PEAK_BLOCK = 512  # queries
 BLOCK = 64  # queries
 SHORT = 512  # keys; beyond this, keeping the probabilities for the backward pass takes too much memory
 
 
-def causal_mask(positions: Tensor, segments: Tensor, dtype: torch.dtype) -> Tensor:
-    """(B, 1, T, T). A token sees its own segment up to its own position. So padding sees itself, and stays finite."""
-    hidden = (segments[:, :, None] != segments[:, None]) | (positions[:, :, None] < positions[:, None])
+def whole_rows(part: Tensor) -> Tensor:
+    """The `Join` of a rank that holds all of its rows."""
+    return part
+
+
+def causal_mask(positions: Tensor, segments: Tensor, dtype: torch.dtype, join: Join = whole_rows) -> Tensor:
+    """(B, 1, T, S). A token sees its own segment up to its own position. So padding sees itself, and stays finite."""
+    hidden = (segments[:, :, None] != join(segments)[:, None]) | (positions[:, :, None] < join(positions)[:, None])
     return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)[:, None]
 
 
@@ -24,13 +34,19 @@ def attend(
     shared = k.shape[1] != q.shape[1]
     if q.is_cpu and not shared and k.shape[2] <= SHORT:
         return _attend_in_blocks(q, k, v, mask, scale, track_logits)
-    # The fused kernel keeps its logits to itself, so tracking computes them a second time.
-    peaks = ((scale * q.detach()) @ k.detach().mT).add_(mask).amax(-1) if track_logits else None
+    peaks = _peaks(q, k, mask, scale) if track_logits else None
     if shared and q.shape[2] == 1:  # posing as the queries of one head, the heads read the keys only once
         return F.scaled_dot_product_attention(q.transpose(1, 2), k, v, mask, scale=scale).transpose(1, 2), peaks
     missing = q.shape[-1] - v.shape[-1]
     wide = F.pad(v, (0, missing)) if missing > 0 else v  # the kernel wants equal widths
     return F.scaled_dot_product_attention(q, k, wide, mask, scale=scale, enable_gqa=shared)[..., : v.shape[-1]], peaks
+
+
+@torch.no_grad()
+def _peaks(q: Tensor, k: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """The fused kernel keeps its logits to itself, so they are computed a second time, a few queries at once."""
+    blocks = zip(q.split(PEAK_BLOCK, 2), mask.split(PEAK_BLOCK, 2), strict=True)
+    return torch.cat([((scale * queries) @ k.mT).add_(masks).amax(-1) for queries, masks in blocks], 2)
 
 
 def _attend_in_blocks(

@@ -11,8 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from playground.local import local, region
 from playground.model.architecture import Architecture
-from playground.model.attend import attend
+from playground.model.attend import Join, attend
 from playground.model.cache import LayerCache
 from playground.model.layers import Norm
 from playground.model.rope import rotate, softmax_scale
@@ -25,8 +26,9 @@ class Layout:
     """Where the tokens of one call stand, worked out once for all layers."""
 
     rotation: Tensor  # (B, T, 1, rope_dim / 2)
-    mask: Tensor | None  # (B, 1, T, T) added to the logits; None with a cache, which has its own
+    mask: Tensor | None  # (B, 1, T, S) added to the logits; None with a cache, which has its own
     track_logits: bool
+    join: Join
 
 
 class Attention(nn.Module):
@@ -64,10 +66,11 @@ class Attention(nn.Module):
         """Training: make every head's keys and values, and attend as usual."""
         arch = self.arch
         assert layout.mask is not None
+        latent, k_rope = layout.join(latent), layout.join(k_rope)  # far smaller than the keys and values
         kv = F.linear(latent, self.kv_up).unflatten(-1, (arch.heads, -1))
         k_nope, v = kv.split([arch.nope_dim, arch.v_dim], dim=-1)
         q = torch.cat([q_nope, q_rope], dim=-1)
-        k = torch.cat([k_nope, k_rope.expand_as(q_rope)], dim=-1)
+        k = torch.cat([k_nope, k_rope.expand(-1, -1, arch.heads, -1)], dim=-1)
         q, k, v = (part.transpose(1, 2) for part in (q, k, v))
         mixed, peaks = attend(q, k, v, layout.mask, self.scale, layout.track_logits)
         return mixed.transpose(1, 2), peaks
@@ -93,5 +96,6 @@ class Attention(nn.Module):
         arch = self.arch
         gamma = gamma[:, None]
         root = gamma.sqrt().expand(-1, arch.nope_dim)
-        self.q_up.weight.mul_(torch.cat([root, gamma.expand(-1, arch.rope_dim)], dim=1).view(-1, 1))
-        self.kv_up.mul_(torch.cat([root, gamma.new_ones(arch.heads, arch.v_dim)], dim=1).view(-1, 1))
+        q_rope, values = gamma.expand(-1, arch.rope_dim), gamma.new_ones(arch.heads, arch.v_dim)
+        for weight, last in ((self.q_up.weight, q_rope), (self.kv_up, values)):
+            local(weight).mul_(torch.cat([root, last], dim=1).view(-1, 1)[region(weight)[0]])

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from pydantic import ValidationError
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from playground.errors import InputError
 from playground.files import read_text
+from playground.local import local, region
 from playground.model.architecture import Architecture
 from playground.model.transformer import Transformer
 
@@ -79,55 +80,77 @@ RENAMES = {
 }
 
 
+class Part(NamedTuple):
+    """What this rank holds of a tensor on disk."""
+
+    view: Tensor
+    rows: slice
+    shape: tuple[int, ...]  # of the whole tensor
+
+
 def load_pretrained(folder: Path, dtype: torch.dtype = torch.float32) -> Transformer:
-    folder = Path(folder)
-    architecture = read_architecture(folder / "config.json")
+    with torch.device("meta"):
+        model = Transformer(read_architecture(Path(folder) / "config.json")).to(dtype)
+    load_weights(model.to_empty(device="cpu"), Path(folder))
+    return model
+
+
+def load_weights(model: Transformer, folder: Path) -> None:
+    """Fill the model in place. A rank reads only the rows that it holds."""
+    architecture = model.architecture
     with ExitStack() as stack:
         shards = open_shards(folder, stack)
-        with torch.device("meta"):
-            model = Transformer(architecture).to(dtype)
-        model.to_empty(device="cpu")
-        for name, target in their_tensors(model):
+        for name, part in their_tensors(model):
             if name not in shards:
                 raise InputError(f"{folder}: the tensor {name} is missing. Download or save the model again.")
-            tensor = shards.pop(name).get_tensor(name)
-            if tensor.shape != target.shape:
+            stored = shards.pop(name).get_slice(name)
+            if (shape := tuple(stored.get_shape())) != part.shape:
                 raise InputError(
-                    f"{folder}: {name} has shape {tuple(tensor.shape)}, but config.json implies "
-                    f"{tuple(target.shape)}. Use the config that was saved with these weights."
+                    f"{folder}: {name} has shape {shape}, but config.json implies {part.shape}. "
+                    "Use the config that was saved with these weights."
                 )
-            target.copy_(tensor)
+            if part.view.numel():
+                part.view.copy_(stored[part.rows])
         extra_layer = f"model.layers.{architecture.layers}."  # DeepSeek's, which predicts a second token
         skipped = (extra_layer,) if f"{extra_layer}eh_proj.weight" in shards else ()
         for name, shard in shards.items():
             if not name.startswith(skipped) and not is_redundant(name, shard.get_tensor(name), model):
                 raise InputError(f"{folder}: config.json has no place for the tensor {name}. Check that they match.")
-    return model
 
 
-def their_tensors(model: Transformer) -> Iterator[tuple[str, Tensor]]:
+def their_tensors(model: Transformer) -> Iterator[tuple[str, Part]]:
     """The weight map: each tensor's name on disk, with a view of the part of our weights that it holds."""
     for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
         for ours, theirs in RENAMES.items():
             name = name.replace(ours, theirs)
         if model.architecture.q_rank is None:
             name = name.replace("q_b_proj", "q_proj")
-        parts = {name: tensor.detach()}
-        if tensor.ndim == 3:
-            parts = {name.replace("experts.", f"experts.{i}.") + ".weight": w for i, w in enumerate(tensor.detach())}
-        for key, part in parts.items():
-            if "gate_up" in key:
-                gate, up = part.chunk(2)
-                yield key.replace("gate_up", "gate_proj"), gate
-                yield key.replace("gate_up", "up_proj"), up
-            else:
-                yield key, part
+        mine, place = local(tensor.detach()), region(tensor)
+        if tensor.ndim < 3:
+            yield from unfuse(name, Part(mine, place[0], tuple(tensor.shape)))
+            continue
+        held = dict(enumerate(mine, place[0].start))
+        for expert in range(len(tensor)):
+            part = Part(held.get(expert, mine.new_empty(0)), place[1], tuple(tensor.shape[1:]))
+            yield from unfuse(name.replace("experts.", f"experts.{expert}.") + ".weight", part)
+
+
+def unfuse(name: str, part: Part) -> Iterator[tuple[str, Part]]:
+    """On disk, gate and up are two matrices."""
+    if "gate_up" not in name:
+        yield name, part
+        return
+    half, start, stop = part.shape[0] // 2, part.rows.start, part.rows.stop
+    shape, cut = (half, part.shape[1]), max(half - start, 0)
+    yield name.replace("gate_up", "gate_proj"), Part(part.view[:cut], slice(start, min(stop, half)), shape)
+    yield name.replace("gate_up", "up_proj"), Part(part.view[cut:], slice(max(start - half, 0), stop - half), shape)
 
 
 def is_redundant(name: str, tensor: Tensor, model: Transformer) -> bool:
     """Whether the logits are the same without this tensor."""
     if name == "lm_head.weight":  # a copy of the embedding that it is tied to
-        return torch.equal(tensor.to(model.head.weight.dtype), model.head.weight)
+        head = local(model.head.weight.detach())
+        return torch.equal(tensor[region(model.head.weight)].to(head), head)
     return tensor.numel() == 0 or name.endswith("rotary_emb.inv_freq")
 
 

@@ -44,15 +44,20 @@ class Experts(nn.Module):
         self.down = nn.Parameter(torch.empty(arch.experts, arch.hidden, arch.expert_width))
 
     def forward(self, x: Tensor, counts: Tensor) -> Tensor:
-        """The first counts[0] rows of x go through expert 0, the next counts[1] through expert 1, and so on."""
-        if torch.is_autocast_enabled(x.device.type):  # grouped_mm ignores autocast
-            x = x.to(torch.get_autocast_dtype(x.device.type))
-        gate_up, down = self.gate_up.to(x.dtype), self.down.to(x.dtype)
-        if has_grouped_mm(x.device, x.dtype, *down.shape[1:]):
-            ends = counts.cumsum(0, dtype=torch.int32)
-            return F.grouped_mm(swiglu(F.grouped_mm(x, gate_up.mT, offs=ends)), down.mT, offs=ends)
-        parts = zip(x.split(counts.tolist()), gate_up, down, strict=True)
-        return torch.cat([swiglu(part @ first.T) @ second.T for part, first, second in parts])
+        return run_experts(x, counts, self.gate_up, self.down)
+
+
+def run_experts(x: Tensor, counts: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
+    """The first counts[0] rows of x go through expert 0, the next counts[1] through expert 1, and so on."""
+    if torch.is_autocast_enabled(x.device.type):  # grouped_mm ignores autocast
+        x = x.to(torch.get_autocast_dtype(x.device.type))
+    gate_up, down = gate_up.to(x.dtype), down.to(x.dtype)
+    # Under expert parallelism a rank may get no tokens. Plain products then still give its experts zero gradients.
+    if len(x) and has_grouped_mm(x.device, x.dtype, *down.shape[1:]):
+        ends = counts.cumsum(0, dtype=torch.int32)
+        return F.grouped_mm(swiglu(F.grouped_mm(x, gate_up.mT, offs=ends)), down.mT, offs=ends)
+    parts = zip(x.split(counts.tolist()), gate_up, down, strict=True)
+    return torch.cat([swiglu(part @ first.T) @ second.T for part, first, second in parts])
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from playground.errors import InputError
 from playground.model.cache import Cache
-from playground.model.transformer import Transformer
+from playground.model.transformer import Trace, Transformer
 from playground.seeds import seed_at
 
 
@@ -45,7 +45,7 @@ class Sampler:
 
     def __init__(self, model: Transformer) -> None:
         self.model = model
-        self.device = model.head.weight.device
+        self.device = model.device
         self._cache = Cache(model.architecture, self.device, model.head.weight.dtype)
         self._rows: dict[Hashable, Row] = {}
         self._busy: dict[Hashable, Row] = {}
@@ -129,9 +129,14 @@ class Sampler:
             segments += [row.index] * (len(row.tokens) - row.cached)
             last[row.index] = len(tokens) - 1
         columns = torch.tensor([[tokens], [positions], [segments]], device=self.device)
-        trace = self.model.decoder(*columns, cache=self._cache)
+        ends = torch.tensor([last[leader.index] for leader in leaders], device=self.device)
 
-        pieces = trace.routes[0].cpu().split([len(row.tokens) - row.cached for row in fed])
+        def read(trace: Trace) -> tuple[Tensor, Tensor]:
+            return self.model.head(trace.hidden[0].index_select(0, ends)), trace.routes[0]
+
+        logits, routes = self.model(*columns, cache=self._cache, read=read)
+
+        pieces = routes.cpu().split([len(row.tokens) - row.cached for row in fed])
         for row, piece in zip(fed, pieces, strict=True):
             row.routes.append(piece)
         for row, leader in zip(rows, leaders, strict=True):
@@ -139,8 +144,7 @@ class Sampler:
             if row is not leader:
                 self._cache.copy_row(leader.index, row.index, row.cached)
                 row.routes = list(leader.routes)
-        ends = torch.tensor([last[leader.index] for leader in leaders], device=self.device)
-        return self.model.head(trace.hidden[0].index_select(0, ends))
+        return logits
 
     def _ids(self, values: Iterable[int], what: str) -> list[int]:
         try:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
+from playground.local import local, region
 from playground.model.architecture import Architecture
-from playground.model.attend import causal_mask
+from playground.model.attend import Join, causal_mask, whole_rows
 from playground.model.attention import Attention, Layout
 from playground.model.cache import Cache, LayerCache
 from playground.model.layers import MLP, Norm
@@ -27,6 +30,7 @@ class Trace:
     scores: Tensor  # (B, T, moe_layers, E) the routers' scores
     segments: Tensor  # (B, T)
     max_logits: Tensor | None  # (layers, heads) if tracked; −inf if there was only padding
+    join: Join
 
     @property
     def load(self) -> Tensor:
@@ -36,8 +40,13 @@ class Trace:
 
     @property
     def balance(self) -> Tensor:
-        """The sequence-wise balance loss, summed over sequences and averaged over layers."""
-        return sequence_balance(self.scores.flatten(0, 1), self.segments.flatten(), k=self.routes.shape[-1])
+        """The sequence-wise balance loss, summed over sequences and averaged over layers.
+
+        Ranks that share their rows each return their share of it.
+        """
+        scores, segments = self.join(self.scores), self.join(self.segments)
+        loss = sequence_balance(scores.flatten(0, 1), segments.flatten(), k=self.routes.shape[-1])
+        return loss * (self.segments.shape[1] / segments.shape[1])
 
 
 class Block(nn.Module):
@@ -77,11 +86,15 @@ class Decoder(nn.Module):
         routes: Tensor | None = None,
         cache: Cache | None = None,
         track_logits: bool = False,
+        join: Join = whole_rows,
+        recompute: bool = False,
     ) -> Trace:
         """Run (B, T) tokens. By default each row is one sequence that starts at position 0.
 
         To pack sequences, give each a segment id of its own in the whole batch, and give padding −1.
         `routes` (B, T, moe_layers, k) sends tokens to the experts that they visited before; −1 leaves the choice free.
+        Where the tokens are only this rank's part of the rows, `join` fetches the other parts.
+        `recompute` keeps only each block's input for the backward pass, and runs the block again there.
         """
         arch, (rows, length) = self.arch, tokens.shape
         if cache is not None and track_logits:
@@ -92,8 +105,8 @@ class Decoder(nn.Module):
             segments = torch.arange(rows, device=tokens.device)[:, None].expand(rows, length)
 
         x = self.embedding(tokens)
-        mask = causal_mask(positions, segments, x.dtype) if cache is None else None
-        layout = Layout(rotations(arch, positions), mask, track_logits)
+        mask = causal_mask(positions, segments, x.dtype, join) if cache is None else None
+        layout = Layout(rotations(arch, positions), mask, track_logits, join)
         caches = [None] * arch.layers if cache is None else cache.open(positions, segments)
         replays: list[Tensor | None] = [None] * arch.layers
         if routes is not None:
@@ -103,14 +116,16 @@ class Decoder(nn.Module):
         scores = x.new_empty(rows * length, arch.moe_layers, arch.experts, dtype=torch.float32)
         max_logits = scores.new_empty(arch.layers, arch.heads) if track_logits else None
         for layer, block in enumerate(self.blocks):
-            x, routing, peaks = block(x, layout, replays[layer], caches[layer])
+            # Stopping the second run early could skip the hooks that free a sharded block's weights.
+            call = partial(checkpoint, block, use_reentrant=False, early_stop=False) if recompute else block
+            x, routing, peaks = call(x, layout, replays[layer], caches[layer])
             if routing is not None:
                 visited[:, layer - arch.dense_layers] = routing.experts
                 scores[:, layer - arch.dense_layers] = routing.scores
             if max_logits is not None:
                 max_logits[layer] = peaks.masked_fill(segments[:, None] < 0, -torch.inf).amax((0, 2))
         visited, scores = visited.unflatten(0, tokens.shape), scores.unflatten(0, tokens.shape)
-        return Trace(self.norm(x), visited, scores, segments, max_logits)
+        return Trace(self.norm(x), visited, scores, segments, max_logits, join)
 
 
 class Transformer(nn.Module):
@@ -123,9 +138,18 @@ class Transformer(nn.Module):
         if not self.head.weight.is_meta:
             self.init_weights(seed=0)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        """(B, T) ids -> (B, T, V) logits"""
-        return self.head(self.decoder(tokens).hidden)
+    def forward(self, tokens: Tensor, *columns: Any, read: Callable[[Trace], Any] | None = None, **options: Any) -> Any:
+        """(B, T) ids -> (B, T, V) logits. Further arguments go to `Decoder.forward`.
+
+        With `read`, returns `read(trace)` instead, which can call `head` on just the positions that it needs.
+        It runs inside this call, because only there are the weights of a sharded head whole.
+        """
+        trace = self.decoder(tokens, *columns, **options)
+        return self.head(trace.hidden) if read is None else read(trace)
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
 
     @property
     def routers(self) -> list[Router]:
@@ -135,12 +159,14 @@ class Transformer(nn.Module):
     def init_weights(self, seed: int) -> None:
         """Each matrix is drawn from its own name and expert index, so it is the same on any device or layout."""
         for name, parameter in self.named_parameters():
+            mine, place = local(parameter), region(parameter)
             if parameter.ndim == 1:
-                parameter.fill_(1.0)
+                mine.fill_(1.0)
                 continue
-            for expert, matrix in enumerate(parameter if parameter.ndim == 3 else [parameter]):
+            for expert, matrix in enumerate(mine, place[0].start) if parameter.ndim == 3 else [(0, mine)]:
                 generator = torch.Generator().manual_seed(seed_at(seed, name, expert))
-                matrix.copy_(self.architecture.init_std * torch.randn(matrix.shape, generator=generator, device="cpu"))
+                whole = torch.randn(parameter.shape[-2:], generator=generator, device="cpu")
+                matrix.copy_(self.architecture.init_std * whole[place[-2:]])
         for router in self.routers:
             router.bias.zero_()
 

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.optimizer import Optimizer, ParamsT
 
+from playground.local import local
 from playground.muon import blocks
 from playground.muon.polar import WORKING_DTYPES, Coefficients, quintics
 
@@ -36,9 +37,6 @@ class Muon(Optimizer):
     A parameter whose gradient is None is skipped. One whose gradient is zero, like an expert that got no tokens,
     goes on taking full steps along its old momentum, because Newton-Schulz ignores scale.
     """
-
-    # The one part of a step that needs whole blocks. The rest is elementwise, so a sharded runtime replaces only this.
-    orthogonalise = staticmethod(blocks.orthogonalise)
 
     def __init__(
         self,
@@ -91,27 +89,34 @@ class Muon(Optimizer):
                 directions += self._momentum(matrices, group)
                 methods += [_method(p, group) for p in matrices]
 
-        updates = iter(self.orthogonalise(directions, methods))
+        updates = iter(self.orthogonalise([p for matrices, _ in moving for p in matrices], directions, methods))
         for matrices, group in moving:
             lr = float(group["lr"])
-            torch._foreach_mul_(matrices, 1 - lr * group["weight_decay"])
-            torch._foreach_add_(matrices, [next(updates) for _ in matrices], alpha=-lr)
+            weights = [local(p) for p in matrices]
+            torch._foreach_mul_(weights, 1 - lr * group["weight_decay"])
+            torch._foreach_add_(weights, [next(updates) for _ in matrices], alpha=-lr)
         return loss
+
+    def orthogonalise(
+        self, params: Sequence[Tensor], directions: list[Tensor], methods: list[blocks.Method]
+    ) -> list[Tensor]:
+        """The one part of a step that needs whole blocks, and so the only one that `ShardedMuon` replaces."""
+        return blocks.orthogonalise(directions, methods)
 
     def _momentum(self, params: list[Any], group: Group) -> list[Tensor]:
         """Advance M, and return the directions D."""
-        grads = [p.grad for p in params]
-        momenta = [self._state(p, group)["momentum_buffer"] for p in params]
+        grads = [local(p.grad) for p in params]
+        momenta = [local(self._state(p, group)["momentum_buffer"]) for p in params]
         torch._foreach_lerp_(momenta, grads, 1 - group["momentum"])
         return list(torch._foreach_lerp(grads, momenta, group["momentum"])) if group["nesterov"] else momenta
 
     def _adamw(self, params: list[Any], group: Group) -> None:
         states = [self._state(p, group) for p in params]
         adamw(
-            params,
-            grads=[p.grad for p in params],
-            exp_avgs=[state["exp_avg"] for state in states],
-            exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+            [local(p) for p in params],
+            grads=[local(p.grad) for p in params],
+            exp_avgs=[local(state["exp_avg"]) for state in states],
+            exp_avg_sqs=[local(state["exp_avg_sq"]) for state in states],
             max_exp_avg_sqs=[],
             state_steps=[state["step"] for state in states],
             lr=float(group["lr"]),

@@ -1,4 +1,4 @@
-"""Where the experiment runs."""
+"""Where the experiment runs: the ranks, their meshes, and how a model is spread over them."""
 
 from playground.parallel.world import World
 

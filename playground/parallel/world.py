@@ -1,37 +1,72 @@
-"""The ranks of a run. Every collective goes through this object, and on one process each is the identity."""
+"""The ranks of a run. Every collective of the recipe goes through here, and on one process each is the identity."""
 
-import os
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from itertools import zip_longest
+from typing import Any, Self, TypeVar
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 from playground.config import Config
 from playground.errors import InputError
+from playground.model.architecture import Architecture
+from playground.parallel.launch import join, launched_ranks
+from playground.parallel.layout import Layout, check_layout
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class World:
-    device: torch.device
-    precision: str
-    rank: int = 0
-    size: int = 1
+class Meshes:
+    """Three views of the same ranks. CP ranks hold different tokens, so for the weights they are like any others."""
+
+    data: DeviceMesh
+    dense: DeviceMesh
+    expert: DeviceMesh
 
     @classmethod
-    def launched(cls, config: Config) -> Self:
-        """The world that this process was started in."""
-        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            raise InputError("This release trains on one process, but several were launched. Start just one.")
-        for key in ("cp", "ep", "dense_shard", "expert_shard"):
-            if (ranks := getattr(config.parallel, key)) > 1:
-                raise InputError(f"parallel.{key}={ranks} needs {ranks} ranks, and this run has one. Set it to 1.")
-        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    def of(cls, layout: Layout, ranks: int, device_type: str) -> Self:
+        def mesh(first: str, **sizes: int) -> DeviceMesh:  # the last dimensions fall on neighbouring ranks
+            return init_device_mesh(
+                device_type, (ranks // math.prod(sizes.values()), *sizes.values()), mesh_dim_names=(first, *sizes)
+            )
+
+        return cls(
+            mesh("data", cp=layout.cp),
+            mesh("dense_replica", dense_shard=layout.dense_shard),
+            mesh("expert_replica", expert_shard=layout.expert_shard, ep=layout.ep),
+        )
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device = torch.device("cpu")  # noqa: RUF009
+    precision: str = "fp32"
+    rank: int = 0
+    size: int = 1
+    meshes: Meshes | None = None
+
+    @classmethod
+    def launched(cls, config: Config, architecture: Architecture | None = None) -> Self:
+        """The world that this process was started in, laid out as the `parallel` keys say."""
+        ranks = launched_ranks()
+        check_layout(config, ranks, architecture or (None if config.model.source else config.model))
+        device = join(ranks)
         best = "bf16" if device.type == "cuda" and torch.cuda.is_bf16_supported() else "fp32"
-        return cls(device, best if config.precision == "auto" else config.precision)
+        precision = best if config.precision == "auto" else config.precision
+        if ranks == 1:
+            return cls(device, precision)
+        return cls(device, precision, dist.get_rank(), ranks, Meshes.of(Layout.of(config), ranks, device.type))
+
+    @property
+    def is_first(self) -> bool:
+        """Whether this is the rank that writes files and talks to the user."""
+        return self.rank == 0
 
     def autocast(self) -> torch.autocast:
         """The context for forward passes."""
@@ -42,11 +77,48 @@ class World:
         return items[self.rank :: self.size]
 
     def gather(self, items: list[T]) -> list[T]:
-        """Every rank's items."""
-        return items
+        """The reverse of `share`: the whole list, in order, on the first rank. The others get an empty one."""
+        if self.size == 1:
+            return items
+        parts: list[Any] = [[] for _ in range(self.size)]
+        dist.gather_object(items, parts if self.is_first else None)
+        return [item for row in zip_longest(*parts) for item in row if item is not None]
+
+    def on_first(self, function: Callable[[], T]) -> T:
+        """Call it on the first rank alone. Every rank waits, and gets its result or its `InputError`."""
+        if self.size == 1:
+            return function()
+        outcome: list[Any] = [None]
+        if self.is_first:
+            try:
+                outcome = [function()]
+            except InputError as error:
+                outcome = [error]
+        dist.broadcast_object_list(outcome)
+        if isinstance(outcome[0], InputError):
+            raise outcome[0]
+        return outcome[0]
 
     def sum(self, values: Tensor) -> Tensor:
-        return values
+        return self._reduce(values, dist.ReduceOp.SUM)
 
     def max(self, values: Tensor) -> Tensor:
+        return self._reduce(values, dist.ReduceOp.MAX)
+
+    def any(self, flag: bool) -> bool:
+        return bool(self.max(torch.tensor(int(flag)))) if self.size > 1 else flag
+
+    def sum_by_name(self, values: Mapping[str, float]) -> dict[str, float]:
+        """Add up named numbers. A rank may leave out the names for which it has nothing."""
+        parts: list[Any] = [values] * self.size
+        if self.size > 1:
+            dist.all_gather_object(parts, values)
+        total: Counter[str] = Counter()
+        for part in parts:
+            total.update(part)
+        return dict(total)
+
+    def _reduce(self, values: Tensor, operation: Any) -> Tensor:
+        if self.size > 1:
+            dist.all_reduce(values := values.clone(), operation)
         return values

@@ -1,6 +1,5 @@
 """The checkpoint format: tensors in safetensors, keyed by name, and everything else in JSON. There is no pickle."""
 
-import os
 import shutil
 import warnings
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from playground.config.schema import STAGES, StageName
 from playground.errors import InputError
 from playground.files import read_text, write_text
 from playground.model.architecture import Architecture
+from playground.parallel import World
 
 FORMAT = 1
 STATE_FILE = "state.json"
@@ -32,6 +32,8 @@ class RunState(BaseModel):
     """Steps of `stage` that are done."""
     fingerprints: dict[StageName, dict[str, Any]] = {}
     """For each stage that has begun, the config keys that affect it."""
+    files: dict[str, int] = {}
+    """The size of each file of tensors."""
     metrics_lines: int = 0
     seconds: float = 0.0
     results: dict[str, Any] = {}
@@ -55,16 +57,18 @@ def named_tensors(modules: dict[str, nn.Module], optimizer: Optimizer | None = N
     return tensors
 
 
-def save_checkpoint(folder: Path, state: RunState, tensors: dict[str, Tensor]) -> None:
-    """A checkpoint counts once its folder is renamed into place, so a crash can leave only a hidden partial one."""
+def save_checkpoint(folder: Path, state: RunState, tensors: dict[str, Tensor], world: World) -> None:
+    """Each rank writes its own shards. They count once the folder is renamed, so a crash leaves only a hidden one."""
     partial = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    _quietly(dcp.save, tensors, storage_writer=dcp.HuggingFaceStorageWriter(str(partial)))
-    write_text(partial / STATE_FILE, state.model_dump_json(indent=2))
-    for file in partial.iterdir():
-        with file.open("rb+") as written:
-            os.fsync(written.fileno())
-    partial.rename(folder)
+    writer = dcp.HuggingFaceStorageWriter(str(partial), save_distributed=world.size > 1)
+    _quietly(dcp.save, tensors, storage_writer=writer, no_dist=world.size == 1)
+
+    def publish() -> None:
+        state.files = _file_sizes(partial)
+        write_text(partial / STATE_FILE, state.model_dump_json(indent=2))
+        partial.rename(folder)
+
+    world.on_first(publish)
 
 
 def delete_checkpoint(folder: Path) -> None:
@@ -73,10 +77,13 @@ def delete_checkpoint(folder: Path) -> None:
 
 
 def load_tensors(folder: Path, tensors: dict[str, Tensor]) -> None:
+    """Fill `tensors` in place, however the run that saved them was laid out. Each rank reads only its own parts."""
+    if _file_sizes(folder) != read_state(folder).files:  # the reader would leave a lost shard's rows as they are
+        raise _damaged(folder)
     try:
-        _quietly(dcp.load, tensors, storage_reader=dcp.HuggingFaceStorageReader(str(folder)))
+        _quietly(dcp.load, tensors, storage_reader=dcp.HuggingFaceStorageReader(str(folder)), no_dist=True)
     except (dcp.CheckpointException, SafetensorError, OSError) as error:
-        raise InputError(f"{folder}: this checkpoint is damaged. Move it away to use the one before it.") from error
+        raise _damaged(folder) from error
 
 
 def read_state(folder: Path) -> RunState:
@@ -87,11 +94,19 @@ def read_state(folder: Path) -> RunState:
             raise InputError(f"{path}: a newer release wrote this checkpoint. Upgrade composer-playground.")
         return RunState.model_validate_json(text)
     except ValidationError:
-        raise InputError(f"{path}: this checkpoint is damaged. Move it away to use the one before it.") from None
+        raise _damaged(folder) from None
 
 
 class _Versioned(BaseModel):
     format: int
+
+
+def _file_sizes(folder: Path) -> dict[str, int]:
+    return {file.name: file.stat().st_size for file in sorted(folder.glob("[!.]*.safetensors"))}
+
+
+def _damaged(folder: Path) -> InputError:
+    return InputError(f"{folder}: this checkpoint is damaged. Move it away to use the one before it.")
 
 
 def _quietly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> None:

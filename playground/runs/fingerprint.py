@@ -1,6 +1,7 @@
 """Which config keys each stage depends on, so that a run refuses a change that would alter its finished work."""
 
 import hashlib
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,6 +9,7 @@ from playground.config import Config
 from playground.config.loading import flatten
 from playground.config.schema import StageName
 from playground.errors import InputError
+from playground.tasks import Task
 
 # Left out: `parallel`, `checkpoint`, `eval.every` and how the sandbox is run. They decide only where and when.
 # The tokenizer is built from the training text, so every stage depends on that.
@@ -35,6 +37,10 @@ def content_hash(texts: Iterable[str]) -> str:
     for text in texts:
         digest.update(hashlib.sha256(text.encode(errors="replace")).digest())
     return f"content {digest.hexdigest()[:16]}"
+
+
+def tasks_hash(tasks: Iterable[Task]) -> str:
+    return content_hash(json.dumps(task.model_dump(exclude={"repo"})) + task.digest for task in tasks)
 
 
 def refuse_changes(done: dict[StageName, Fingerprint], config: Config, contents: dict[str, str], folder: str) -> None:

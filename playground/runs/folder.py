@@ -32,6 +32,7 @@ class RunFolder:
         self.held_out = self.path / "held_out.jsonl"
         self.summary = self.path / "summary.json"
         self.report = self.path / "report.html"
+        self.stop_request = self.path / "STOP"
         self.checkpoints = self.path / "checkpoints"
 
     @property
@@ -72,6 +73,8 @@ class RunFolder:
 
     def roll_back(self, state: RunState) -> None:
         """Forget what was logged after `state` was saved, because those steps will be taken again."""
+        for outdated in (self.stop_request, self.summary, self.report):
+            outdated.unlink(missing_ok=True)
         for partial in self.checkpoints.glob(".*.partial"):
             shutil.rmtree(partial)
         lines = self.metrics.read_text(encoding="utf-8").splitlines(keepends=True) if self.metrics.exists() else []

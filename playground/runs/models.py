@@ -8,8 +8,11 @@ import torch
 from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from playground.errors import InputError
-from playground.model.huggingface import load_pretrained
+from playground.model.architecture import Architecture
+from playground.model.huggingface import load_weights, read_architecture
 from playground.model.transformer import Transformer
+from playground.parallel import World
+from playground.parallel.sharding import empty_model
 from playground.runs.checkpoint import STATE_FILE, load_tensors, named_tensors, read_state
 from playground.runs.folder import RunFolder
 
@@ -35,27 +38,46 @@ class Source:
         problem = "no model here" if path.exists() else "no such folder"
         raise InputError(f"{model}: {problem}. Give a run folder, a checkpoint in one, or a Hugging Face folder.")
 
+    @property
+    def is_ours(self) -> bool:
+        return (self.weights / STATE_FILE).is_file()
+
+    def architecture(self) -> Architecture:
+        return (
+            read_state(self.weights).architecture if self.is_ours else read_architecture(self.weights / "config.json")
+        )
+
+    def load(self, world: World) -> Transformer:
+        """This rank's part of the model."""
+        return self.fill(empty_model(self.architecture(), world))
+
+    def fill(self, model: Transformer) -> Transformer:
+        if self.is_ours:
+            load_tensors(self.weights, named_tensors({"model": model}))
+        else:
+            load_weights(model, self.weights)
+        return model
+
 
 def load_model(model: str | Path, dtype: torch.dtype = torch.float32) -> Transformer:
-    """The model on the CPU. A run folder gives its last checkpoint."""
-    weights = Source.find(model).weights
-    if not (weights / STATE_FILE).is_file():
-        return load_pretrained(weights, dtype)
-    with torch.device("meta"):
-        transformer = Transformer(read_state(weights).architecture)
-    transformer.to_empty(device="cpu")
-    load_tensors(weights, named_tensors({"model": transformer}))
-    return transformer.to(dtype)
+    """The whole model, on the CPU. A run folder gives its last checkpoint."""
+    source = Source.find(model)
+    return source.fill(empty_model(source.architecture(), World()).to(dtype))
 
 
 def load_tokenizer(model: str | Path) -> PreTrainedTokenizerBase:
+    if (Path(model) / "tokenizer.json").is_file():
+        return read_tokenizer(Path(model))
     source = Source.find(model)
-    folder = source.run.tokenizer if source.run else source.weights
+    return read_tokenizer(source.run.tokenizer if source.run else source.weights)
+
+
+def read_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
     if not (folder / "tokenizer.json").is_file():
         raise InputError(f"{folder}: there is no tokenizer.json. Save the model's tokenizer in this folder.")
     return PreTrainedTokenizerFast.from_pretrained(folder)
 
 
-def check_vocabulary(model: Transformer, tokenizer: PreTrainedTokenizerBase, name: str | Path) -> None:
-    if len(tokenizer) > (rows := model.architecture.vocab_size):
+def check_vocabulary(architecture: Architecture, tokenizer: PreTrainedTokenizerBase, name: str | Path) -> None:
+    if len(tokenizer) > (rows := architecture.vocab_size):
         raise InputError(f"{name}: the tokenizer has {len(tokenizer)} tokens, but the embedding only {rows} rows.")

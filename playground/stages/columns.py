@@ -1,9 +1,12 @@
 """What every stage hands to the training step: per-token columns, which packing only rearranges."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from operator import itemgetter
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,7 +41,9 @@ class Columns:
     """(…, k + 1), with the tail last."""
 
     @classmethod
-    def next_token(cls, ids: Sequence[int] | Tensor, spans: Sequence[tuple[int, int]] | None = None) -> Self:
+    def next_token(
+        cls, ids: Sequence[int] | np.ndarray | Tensor, spans: Sequence[tuple[int, int]] | None = None
+    ) -> Self:
         """Predict `ids[start:end]` for each span, or everything but the first id."""
         tokens = torch.as_tensor(ids, dtype=torch.long)
         length = len(tokens) - 1
@@ -48,8 +53,18 @@ class Columns:
         segments = torch.zeros(length, dtype=torch.long)
         return cls(tokens[:-1], tokens[1:], torch.arange(length), segments, trained, trained.float())
 
+    @classmethod
+    def empty(cls, width: int) -> Self:
+        """A micro-batch of nothing but padding."""
+        zeros = torch.zeros(1, width, dtype=torch.long)
+        return cls(zeros, zeros, zeros, zeros + PADDING["segments"], zeros.bool(), zeros.float())
+
     def __len__(self) -> int:
         return len(self.tokens)
+
+    def spread(self, values: Tensor) -> Tensor:
+        """A column with `values` at the trained tokens, and 0 elsewhere."""
+        return torch.zeros(len(self)).masked_scatter(self.trained, values)
 
     def present(self) -> dict[str, Tensor]:
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -57,6 +72,11 @@ class Columns:
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         return type(self)(**{name: function(column) for name, column in self.present().items()})
+
+    def split(self, size: int) -> list[Self]:
+        """Pieces along the first dimension. There is always at least one."""
+        starts = range(0, max(len(self), 1), size)
+        return [self.map(itemgetter(slice(start, start + size))) for start in starts]
 
     def to(self, device: torch.device) -> Self:
         return self.map(lambda column: column.to(device))
@@ -73,11 +93,11 @@ def episode_sequences(episode: Episode) -> dict[int, Columns]:
     return {i: Columns.next_token(episode.segments[i].tokens[: turns[-1][1]], turns) for i, turns in spans.items()}
 
 
-def pack(sequences: Sequence[Columns], micro_batch_tokens: int) -> list[Columns]:
+def pack(sequences: Sequence[Columns], micro_batch_tokens: int, multiple: int = 1) -> list[Columns]:
     """Fit sequences into rows as wide as the longest, and rows into micro-batches. Sequence i gets segment id i."""
     if not sequences:
         return []
-    width = max(map(len, sequences))
+    width = math.ceil(max(map(len, sequences)) / multiple) * multiple
     used: list[int] = []  # tokens in each row
     starts = [0] * len(sequences)
     for index in sorted(range(len(sequences)), key=lambda i: -len(sequences[i])):  # first fit, longest first
@@ -94,6 +114,4 @@ def pack(sequences: Sequence[Columns], micro_batch_tokens: int) -> list[Columns]
     for name, values in columns.items():
         grid = values.new_full((len(used) * width, *values.shape[1:]), PADDING.get(name, 0))
         columns[name] = grid.index_copy_(0, places, values).unflatten(0, (len(used), width))
-
-    rows = max(micro_batch_tokens // width, 1)
-    return [Columns(**{name: grid[i : i + rows] for name, grid in columns.items()}) for i in range(0, len(used), rows)]
+    return Columns(**columns).split(max(micro_batch_tokens // width, 1))

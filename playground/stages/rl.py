@@ -1,6 +1,5 @@
 """Agent RL: play groups of episodes, centre their rewards, hint at their faults, and hand over the columns."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
@@ -13,12 +12,11 @@ from playground.agent.rollout import Agent
 from playground.factory.supply import TaskSupply
 from playground.model.transformer import Transformer
 from playground.objectives import group_advantages
-from playground.parallel import World
+from playground.parallel.sharding import frozen_copy
 from playground.seeds import seed_at
 from playground.stages.columns import Columns, episode_sequences
-from playground.stages.scoring import of_targets, score
 from playground.stages.stage import Stage, Work
-from playground.stages.teacher import Targets, Teacher, find_hinted_turns
+from playground.stages.teacher import Teacher, add_targets, find_hinted_turns
 
 Group = list[Episode]
 
@@ -26,20 +24,22 @@ Group = list[Episode]
 class RL(Stage):
     name = "rl"
 
-    def __init__(self, agent: Agent, world: World, tasks: TaskSupply, model: Transformer) -> None:
+    def __init__(self, agent: Agent, tasks: TaskSupply, model: Transformer) -> None:
         """The teacher and the reference start as copies of `model`."""
-        super().__init__(agent.config, world)
-        self.agent, self.tasks, self.temperature = agent, tasks, agent.config.rl.temperature
+        super().__init__(agent.config, agent.world, agent.config.rl.temperature)
+        self.agent, self.tasks = agent, tasks
         self.teacher = self.reference = None
         if self.config.feedback.weight:
-            self.teacher = Teacher(self._frozen_copy("teacher", model), agent.chat, self.config)
+            self.companions["teacher"] = teacher = frozen_copy(model, self.world)
+            self.teacher = Teacher(teacher, agent.chat, self.scorer, self.config.feedback)
         if self.config.rl.kl_weight:
-            self.reference = self._frozen_copy("reference", model)
+            self.companions["reference"] = self.reference = frozen_copy(model, self.world)
 
     def work(self, model: Transformer, step: int) -> Work:
         groups = self.play(model, step)
         sequences = self.sequences(model, groups)
-        episodes = self.world.gather([episode for group in groups for episode in group])
+        logged = self.world.gather([[episode.without_routes() for episode in group] for group in groups])
+        episodes = [episode for group in logged for episode in group]
         return Work(sequences, episode_metrics(episodes), episodes)
 
     def after_step(self, model: Transformer) -> None:
@@ -68,8 +68,11 @@ class RL(Stage):
         """The columns of every segment that has a loss. Each token of an episode, notes too, gets its advantage."""
         rl = self.config.rl
         hinted = find_hinted_turns([e for group in groups for e in group], self.config.feedback.writers)
-        taught = self.teacher.teach(model, hinted) if self.teacher else None
-        targets = {id(h.turn): t for h, t in zip(hinted, taught, strict=True)} if taught is not None else {}
+        if self.teacher:
+            self.teacher.teach(model, hinted)
+        taught = defaultdict(list)
+        for turn in hinted:
+            taught[id(turn.episode), turn.turn.segment].append((turn.turn.start, turn.targets))
 
         sequences = []
         for group in groups:
@@ -78,13 +81,14 @@ class RL(Stage):
                 for segment, sequence in episode_sequences(episode).items():
                     self._add_sampling(sequence, episode, segment)
                     if self.teacher:
-                        self._add_targets(sequence, episode, segment, targets, model.architecture.vocab_size)
+                        add_targets(sequence, taught[id(episode), segment], self.teacher.top_k)
                     sequence.trained &= counts
                     sequence.weights = advantage * sequence.trained.float()
                     if counts or (sequence.hinted is not None and sequence.hinted.any()):
                         sequences.append(sequence)
         if self.reference:
-            self._add_reference(sequences, self.reference)
+            for sequence, logprobs in zip(sequences, self.scorer.logprobs(self.reference, sequences), strict=True):
+                sequence.reference_logprobs = sequence.spread(logprobs)
         return sequences
 
     def _counts(self, group: Group) -> bool:
@@ -93,35 +97,9 @@ class RL(Stage):
 
     def _add_sampling(self, sequence: Columns, episode: Episode, segment: int) -> None:
         logprobs = [value for turn in episode.turns if turn.segment == segment for value in turn.logprobs or []]
-        sequence.sampled_logprobs = torch.zeros(len(sequence)).masked_scatter(sequence.trained, torch.tensor(logprobs))
+        sequence.sampled_logprobs = sequence.spread(torch.tensor(logprobs))
         if self.config.rl.router_replay:
             sequence.routes = episode.segments[segment].routes
-
-    def _add_targets(
-        self, sequence: Columns, episode: Episode, segment: int, targets: dict[int, Targets], vocab_size: int
-    ) -> None:
-        k = min(self.config.feedback.top_k, vocab_size)
-        sequence.hinted = torch.zeros(len(sequence), dtype=torch.bool)
-        sequence.teacher_ids = torch.zeros(len(sequence), k, dtype=torch.long)
-        sequence.teacher_logprobs = torch.zeros(len(sequence), k + 1)
-        for turn in episode.turns:
-            if turn.segment == segment and (target := targets.get(id(turn))):
-                span = slice(turn.start - 1, turn.end - 1)
-                sequence.hinted[span] = True
-                sequence.teacher_ids[span], sequence.teacher_logprobs[span] = target.ids, target.logprobs
-
-    def _add_reference(self, sequences: list[Columns], reference: Transformer) -> None:
-        logprobs = [torch.zeros(len(sequence)) for sequence in sequences]
-        unrouted = [copy.copy(sequence) for sequence in sequences]
-        for sequence, column, own in zip(sequences, logprobs, unrouted, strict=True):
-            sequence.reference_logprobs, own.routes = column, None  # the reference chooses its own experts
-        for i, q in score(reference, unrouted, self.temperature, self.config.parallel.micro_batch_tokens):
-            trained = sequences[i].trained
-            logprobs[i][trained] = of_targets(q, sequences[i].targets[trained])
-
-    def _frozen_copy(self, name: str, model: Transformer) -> Transformer:
-        self.companions[name] = frozen = copy.deepcopy(model).requires_grad_(False)
-        return frozen
 
 
 def episode_metrics(episodes: Sequence[Episode]) -> dict[str, float]:

@@ -11,11 +11,12 @@ from playground.config.schema import Config, StageConfig, StageName
 from playground.model.transformer import Transformer
 from playground.parallel import World
 from playground.stages.columns import Columns
+from playground.stages.scoring import Scorer
 
 
 @dataclass
 class Work:
-    """This rank's sequences for one step, and what is worth logging about how they were made."""
+    """This rank's sequences for one step, and on the first rank what is worth logging about the whole step."""
 
     sequences: list[Columns]
     metrics: dict[str, float] = field(default_factory=dict)
@@ -24,11 +25,11 @@ class Work:
 
 class Stage(ABC):
     name: ClassVar[StageName]
-    temperature = 1.0
 
-    def __init__(self, config: Config, world: World) -> None:
+    def __init__(self, config: Config, world: World, temperature: float = 1.0) -> None:
         self.config, self.world = config, world
         self.settings: StageConfig = getattr(config, self.name)
+        self.scorer = Scorer(world, config.parallel, temperature)
         self.companions = nn.ModuleDict()  # models that are checkpointed with the stage, but not trained
 
     @abstractmethod

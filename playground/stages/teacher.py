@@ -1,7 +1,7 @@
 """Text feedback: the model, with a hint in its context, teaches itself without the hint, on the faulty turn alone."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import product
 
 import torch
@@ -10,11 +10,13 @@ from torch import Tensor
 from playground.agent.chat import Chat
 from playground.agent.episode import Episode, Feedback, Turn
 from playground.agent.hints import WRITERS, Hint
-from playground.config import Config
+from playground.config.schema import FeedbackConfig
 from playground.model.transformer import Transformer
-from playground.objectives import reverse_kl, top_k_targets
+from playground.objectives import top_k_targets
+from playground.parallel.sharding import local_weights
 from playground.stages.columns import Columns
-from playground.stages.scoring import of_targets, score
+from playground.stages.losses import at_hinted_tokens
+from playground.stages.scoring import Scorer, Values
 
 
 @dataclass
@@ -22,18 +24,12 @@ class HintedTurn:
     episode: Episode
     writer: str
     hint: Hint
+    targets: Values = field(default_factory=dict)
+    """Once taught: the teacher's columns at each of the turn's tokens."""
 
     @property
     def turn(self) -> Turn:
         return self.episode.turns[self.hint.turn]
-
-
-@dataclass
-class Targets:
-    """The teacher's distribution at each of a turn's n tokens."""
-
-    ids: Tensor  # (n, k)
-    logprobs: Tensor  # (n, k + 1)
 
 
 def find_hinted_turns(episodes: Sequence[Episode], writers: Sequence[str]) -> list[HintedTurn]:
@@ -46,20 +42,36 @@ def find_hinted_turns(episodes: Sequence[Episode], writers: Sequence[str]) -> li
     return list(found.values())
 
 
-class Teacher:
-    def __init__(self, model: Transformer, chat: Chat, config: Config) -> None:
-        self.model, self.chat, self.config = model, chat, config
+def add_targets(sequence: Columns, taught: Sequence[tuple[int, Values]], k: int) -> None:
+    """Give a sequence its teacher's columns. Each turn's targets come with the index of its first token."""
+    sequence.hinted = torch.zeros(len(sequence), dtype=torch.bool)
+    sequence.teacher_ids = torch.zeros(len(sequence), k, dtype=torch.long)
+    sequence.teacher_logprobs = torch.zeros(len(sequence), k + 1)
+    for start, targets in taught:
+        span = slice(start - 1, start - 1 + len(targets["ids"]))
+        sequence.hinted[span] = True
+        sequence.teacher_ids[span], sequence.teacher_logprobs[span] = targets["ids"], targets["logprobs"]
 
-    def teach(self, student: Transformer, turns: Sequence[HintedTurn]) -> list[Targets]:
-        """The targets for each turn. The turn also keeps a record of its hint, its KL and the teacher's gain."""
-        hinted = self._score(self.model, [self._sequence(turn, hinted=True) for turn in turns])
-        targets = {i: Targets(*top_k_targets(q, self.config.feedback.top_k)) for i, q in hinted}
-        plain = self._score(student, [self._sequence(turn, hinted=False) for turn in turns])
-        kl = {i: reverse_kl(p, targets[i].ids, targets[i].logprobs) for i, p in plain}
-        for i, (turn, gain) in enumerate(zip(turns, self.gains(turns), strict=True)):
+
+class Teacher:
+    def __init__(self, model: Transformer, chat: Chat, scorer: Scorer, settings: FeedbackConfig) -> None:
+        self.model, self.chat, self.scorer, self.settings = model, chat, scorer, settings
+        self.top_k = min(settings.top_k, model.architecture.vocab_size)
+
+    def teach(self, student: Transformer, turns: Sequence[HintedTurn]) -> None:
+        """Give each turn its targets. Its episode keeps a record of the hint, the KL and the teacher's gain."""
+
+        def top_k(distributions: Tensor, _: Columns) -> Values:
+            return dict(zip(("ids", "logprobs"), top_k_targets(distributions, self.top_k), strict=True))
+
+        hinted, plain = ([self._sequence(turn, hinted) for turn in turns] for hinted in (True, False))
+        for turn, sequence, targets in zip(turns, plain, self.scorer.score(self.model, hinted, top_k), strict=True):
+            turn.targets = targets
+            add_targets(sequence, [(turn.turn.start, targets)], self.top_k)
+        divergences = self.scorer.score(student, plain, at_hinted_tokens)
+        for turn, kl, gain in zip(turns, divergences, self.gains(turns), strict=True):
             pieces = [self.chat.decode([token]) for token in turn.episode.tokens(turn.turn)]
-            turn.turn.feedback = Feedback(turn.writer, turn.hint.text, pieces, kl[i].tolist(), gain)
-        return [targets[i] for i in range(len(turns))]
+            turn.turn.feedback = Feedback(turn.writer, turn.hint.text, pieces, kl["feedback_kl"].tolist(), gain)
 
     def gains(self, turns: Sequence[HintedTurn]) -> list[float]:
         """How far each hint moves the teacher's log-odds of the better turn against the faulty one, in nats.
@@ -73,27 +85,20 @@ class Teacher:
             if not better or turn.hint.better is not None
         ]
         gains = [0.0] * len(turns)
-        for index, q in self._score(self.model, [sequence for *_, sequence in terms]):
-            i, sign, sequence = terms[index]
-            gains[i] += sign * of_targets(q, sequence.targets[sequence.trained]).sum().item()
+        scored = self.scorer.logprobs(self.model, [sequence for *_, sequence in terms])
+        for (i, sign, _), logprobs in zip(terms, scored, strict=True):
+            gains[i] += sign * logprobs.sum().item()
         return gains
 
     @torch.no_grad()
     def follow(self, student: Transformer) -> None:
         """θ_teacher ← θ_teacher + rate·(θ_student − θ_teacher), the routers' biases included."""
-        if rate := self.config.feedback.teacher_rate:
-            for own, new in zip(_weights(self.model), _weights(student), strict=True):
+        if rate := self.settings.teacher_rate:
+            for own, new in zip(local_weights(self.model), local_weights(student), strict=True):
                 own.lerp_(new, rate)
-
-    def _score(self, model: Transformer, sequences: list[Columns]) -> Iterator[tuple[int, Tensor]]:
-        return score(model, sequences, self.config.rl.temperature, self.config.parallel.micro_batch_tokens)
 
     def _sequence(self, turn: HintedTurn, hinted: bool, better: bool = False) -> Columns:
         """The turn's own ids, or the better turn's, after the context with or without the hint."""
         context = self.chat.hinted(turn.episode.context(turn.turn), turn.hint.text if hinted else "")
         tokens = self.chat.write(turn.hint.better or "") if better else turn.episode.tokens(turn.turn)
         return Columns.next_token(context + tokens, [(len(context), len(context) + len(tokens))])
-
-
-def _weights(model: Transformer) -> list[Tensor]:
-    return [*model.parameters(), *model.buffers()]  # unlike state_dict, these name a tied weight once

@@ -11,7 +11,6 @@ from playground.factory.toy import training_task
 from playground.factory.toy.lessons import draw_lesson
 from playground.factory.toy.solver import NO_FLAWS, demonstration_script
 from playground.model.transformer import Transformer
-from playground.parallel import World
 from playground.seeds import seed_at
 from playground.stages.columns import episode_sequences
 from playground.stages.stage import Stage, Work
@@ -20,8 +19,8 @@ from playground.stages.stage import Stage, Work
 class WarmStart(Stage):
     name = "warm_start"
 
-    def __init__(self, agent: Agent, world: World) -> None:
-        super().__init__(agent.config, world)
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent.config, agent.world)
         self.agent = agent
 
     def work(self, model: Transformer, step: int) -> Work:

@@ -51,6 +51,10 @@ VARIANTS = {
 }
 
 
+def on_disk(model):
+    return {name: part.view for name, part in their_tensors(model)}
+
+
 def make_oracle(**changes):
     oracle = DeepseekV3ForCausalLM(DeepseekV3Config(**copy.deepcopy(BASE | changes))).eval()
     oracle.set_experts_implementation("eager")
@@ -95,7 +99,7 @@ def test_logits_gradients_and_decoding_match(variant, tmp_path):
         for parameter in network.parameters():
             parameter.data = parameter.grad
     oracle.save_pretrained(tmp_path / "gradients")
-    assert_close(dict(their_tensors(model)), load_file(tmp_path / "gradients/model.safetensors"), atol=2e-6, rtol=1e-4)
+    assert_close(on_disk(model), load_file(tmp_path / "gradients/model.safetensors"), atol=2e-6, rtol=1e-4)
 
 
 def test_shards_and_the_older_spelling_of_yarn(tmp_path):
@@ -119,7 +123,7 @@ def test_a_bf16_checkpoint_keeps_its_fp32_bias(tmp_path, dtype):
     edit_tensors(tmp_path, {name: bias})
     model = load_pretrained(tmp_path, dtype)
     assert model(torch.tensor([[1, 2, 3]])).dtype == dtype
-    assert_close(dict(their_tensors(model.bfloat16()))[name], bias, atol=0, rtol=0)
+    assert_close(on_disk(model.bfloat16())[name], bias, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(

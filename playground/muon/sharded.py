@@ -1,0 +1,164 @@
+"""Muon on sharded weights. Everything but Newton-Schulz is elementwise, and runs on each rank's shard.
+
+Same-shaped shards are stacked, and each stack is a task:
+
+    1. The replicas divide its matrices among themselves.
+    2. An all-to-all turns every rank's slice of many matrices into the whole of a few.
+    3. Each rank orthogonalises those, so every matrix is done exactly once.
+    4. A second all-to-all returns the slices, and an all-gather completes the replicas.
+
+Shards that already hold whole heads or experts skip steps 2 and 4's all-to-all. A task is a generator that yields
+whenever it has to wait for the network, so that the others can compute meanwhile.
+"""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from playground.muon import blocks
+from playground.muon.blocks import Method
+from playground.muon.optimizer import Muon
+
+IN_FLIGHT = 3
+TASK_ELEMENTS = 2**26  # of one rank's shards in one stack, which bounds a task's buffers
+
+Task = Generator[Any, None, None]  # yields the collective that it waits for, or None
+
+
+class Span(NamedTuple):
+    """One bar of a timeline, in seconds."""
+
+    task: int
+    kind: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Cut:
+    """How FSDP has spread a parameter: its mesh begins with the replicas, and then the shards."""
+
+    replicas: dist.ProcessGroup
+    shards: dist.ProcessGroup
+    rows: tuple[int, ...] | None
+    """The rows of each matrix that each shard holds, or None if all of them hold whole blocks."""
+
+    @classmethod
+    def of(cls, parameter: Any, method: Method) -> "Cut":
+        mesh, height = parameter.device_mesh, parameter.shape[-2]
+        replicas, shards = mesh.get_group(0), mesh.get_group(1)
+        most = -(-height // shards.size())  # FSDP fills the first shards, and may leave the last ones empty
+        if parameter.placements[1].dim != parameter.ndim - 2 or most % method.shape[0] == 0:
+            return cls(replicas, shards, None)
+        return cls(replicas, shards, tuple(min(most, max(height - i * most, 0)) for i in range(shards.size())))
+
+
+class ShardedMuon(Muon):
+    """For parameters that `fully_shard` has spread over a (replicas, shards) mesh."""
+
+    timeline: list[Span] | None = None
+    """Set it to a list to record when this rank computes and communicates. A GPU is then synchronised often."""
+
+    def orthogonalise(self, params: Sequence[Tensor], directions: list[Tensor], methods: list[Method]) -> list[Tensor]:
+        stacks = defaultdict(list)
+        for i, (parameter, method) in enumerate(zip(params, methods, strict=True)):
+            stacks[parameter.shape, method, Cut.of(parameter, method)].append(i)
+
+        updates = list(directions)
+        tasks: list[Task] = []
+        for (shape, method, cut), members in stacks.items():
+            size = max(TASK_ELEMENTS * cut.shards.size() // shape.numel(), 1)
+            for start in range(0, len(members), size):
+                tasks.append(self._task(len(tasks), updates, members[start : start + size], method, cut))
+        interleave(tasks, IN_FLIGHT)
+        return updates
+
+    def _task(self, number: int, updates: list[Tensor], members: list[int], method: Method, cut: Cut) -> Task:
+        """Replace the directions `updates[members]` with their orthogonalised form."""
+        local = torch.stack([updates[i] for i in members])
+        pieces = local.flatten(0, -3) if cut.rows else local.reshape(-1, *method.shape)  # (matrices, my rows, n)
+        per_replica = shares(len(pieces), cut.replicas.size(), first=number)
+        mine = pieces.split(per_replica)[cut.replicas.rank()]
+
+        if cut.rows is None:
+            mine = self._compute(number, mine, method)
+        else:
+            per_shard, width = shares(len(mine), cut.shards.size(), first=number), mine.shape[-1]
+            owned = per_shard[cut.shards.rank()]
+            slices = [count * mine.shape[1] for count in per_shard]  # rows that I hold of each rank's matrices
+            parts = [owned * rows for rows in cut.rows]  # rows that each rank holds of mine
+
+            received = mine.new_empty(sum(parts), width)
+            sent = mine.reshape(-1, width)
+            yield self._watch(
+                number, "all-to-all", dist.all_to_all_single(received, sent, parts, slices, cut.shards, True)
+            )
+            whole = torch.cat(
+                [p.view(owned, r, width) for p, r in zip(received.split(parts), cut.rows, strict=True)], 1
+            )
+            whole = self._compute(number, whole, method)
+            results = torch.cat([part.reshape(-1, width) for part in whole.split(list(cut.rows), 1)])
+            yield self._watch(
+                number, "all-to-all", dist.all_to_all_single(sent, results, slices, parts, cut.shards, True)
+            )
+            mine = sent.view_as(mine)
+
+        if cut.replicas.size() > 1:
+            padded = mine.new_zeros(max(per_replica), *mine.shape[1:])
+            padded[: len(mine)] = mine
+            gathered = [torch.empty_like(padded) for _ in per_replica]
+            # An empty shard has nothing to gather, but must still take its turn, to keep all ranks' tasks in order.
+            work = dist.all_gather(gathered, padded, cut.replicas, async_op=True) if padded.numel() else None
+            yield work and self._watch(number, "all-gather", work)
+            mine = torch.cat([part[:count] for part, count in zip(gathered, per_replica, strict=True)])
+        for i, update in zip(members, mine.view_as(local), strict=True):
+            updates[i] = update
+
+    def _compute(self, number: int, matrices: Tensor, method: Method) -> Tensor:
+        if not matrices.numel():
+            return matrices
+        with self._timed(number, matrices.device):
+            return blocks.orthogonalise([matrices], [method])[0]
+
+    @contextmanager
+    def _timed(self, number: int, device: torch.device) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        if self.timeline is not None:
+            if device.type == "cuda":
+                torch.cuda.current_stream().synchronize()
+            self.timeline.append(Span(number, "Newton-Schulz", start, time.perf_counter()))
+
+    def _watch(self, number: int, kind: str, work: Any) -> Any:
+        if (timeline := self.timeline) is not None:
+            start = time.perf_counter()
+            work.get_future().add_done_callback(
+                lambda _: timeline.append(Span(number, kind, start, time.perf_counter()))
+            )
+        return work
+
+
+def interleave(tasks: Iterable[Task], in_flight: int) -> None:
+    """Run a few tasks at a time, in turn. The order never depends on timing, so all ranks' collectives match up."""
+    waiting = deque(tasks)
+    running: deque[tuple[Task, Any]] = deque()
+    while waiting or running:
+        task, work = (waiting.popleft(), None) if waiting and len(running) < in_flight else running.popleft()
+        if work is not None:
+            work.wait()
+        try:
+            running.append((task, next(task)))
+        except StopIteration:
+            continue
+
+
+def shares(count: int, ranks: int, first: int) -> list[int]:
+    """Divide `count` as evenly as possible. The remainder starts at rank `first`, so no rank gets every task's."""
+    return [count // ranks + ((rank - first) % ranks < count % ranks) for rank in range(ranks)]

@@ -1,0 +1,49 @@
+"""What a model costs in parameters and arithmetic, and what a device has to give."""
+
+import sys
+from functools import cache
+
+import torch
+
+from playground.model.architecture import Architecture
+from playground.model.transformer import Transformer
+
+# NVIDIA's figures for dense bf16 products. The first name that matches counts.
+PEAK_FLOPS = {
+    "H100 PCIe": 756e12,
+    "H100 NVL": 835e12,
+    "H200 NVL": 835e12,
+    "H100": 989e12,
+    "H200": 989e12,
+    "A100": 312e12,
+}
+
+
+@cache
+def count_parameters(arch: Architecture) -> tuple[int, int]:
+    """All parameters, and those that one token uses. Both include the embedding and the head."""
+    with torch.device("meta"):
+        parameters = list(Transformer(arch).parameters())
+    total, routed = sum(p.numel() for p in parameters), sum(p.numel() for p in parameters if p.ndim == 3)
+    return total, total - routed + routed * arch.active_experts // arch.experts
+
+
+def training_flops(arch: Architecture, tokens: float, length: float) -> float:
+    """Of a forward and a backward pass over sequences of this length. Recomputation and padding earn nothing."""
+    looked_up = 0 if arch.tie_embeddings else arch.vocab_size * arch.hidden
+    attention = arch.layers * arch.heads * (arch.nope_dim + arch.rope_dim + arch.v_dim) * length / 2  # causal
+    return 6 * tokens * (count_parameters(arch)[1] - looked_up + attention)
+
+
+def peak_flops(device: torch.device, precision: str) -> float | None:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" and precision == "bf16" else ""
+    return next((flops for model, flops in PEAK_FLOPS.items() if model in name), None)
+
+
+def peak_memory_gib(device: torch.device) -> float:
+    """The most that this process has held: in tensors on a GPU, and in all on a CPU."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 2**30
+    import resource  # not on every platform
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)

@@ -1,0 +1,82 @@
+"""accelerate starts the processes. This joins them, refuses a launch that would go wrong, and can start one."""
+
+import atexit
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from playground.config import Config, dump_config
+from playground.errors import InputError
+
+RIVAL_SHARDERS = {"FSDP": "FSDP", "DEEPSPEED": "DeepSpeed", "MEGATRON_LM": "Megatron-LM"}
+
+
+def launched_ranks() -> int:
+    """How many ranks the launcher has started."""
+    for variable, name in RIVAL_SHARDERS.items():
+        if os.environ.get(f"ACCELERATE_USE_{variable}", "").lower() == "true":
+            raise InputError(
+                f"This accelerate config turns on {name}, but the `parallel` keys do the sharding. "
+                "Use distributed_type: MULTI_GPU, as in experiments/accelerate/."
+            )
+    # accelerate's one-process launcher sets an address only when it was asked for several.
+    if "WORLD_SIZE" not in os.environ and {"ACCELERATE_USE_CPU", "MASTER_ADDR"} <= os.environ.keys():
+        raise InputError(
+            "accelerate was asked for several processes, but has started just one. "
+            "Launch with --multi_gpu and without --cpu: that starts them all, on CPUs too."
+        )
+    return dist.get_world_size() if dist.is_initialized() else int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def join(ranks: int) -> torch.device:
+    """This rank's device. Several ranks open a process group; one opens none."""
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+        if device.index >= (gpus := torch.cuda.device_count()):
+            raise InputError(f"More ranks were started on this machine than its {gpus} GPUs. Lower --num_processes.")
+        torch.cuda.set_device(device)
+    if ranks > 1 and not dist.is_initialized():
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        atexit.register(_leave)
+    return device
+
+
+def accelerate_command(processes: int, arguments: Sequence[str | Path]) -> list[str]:
+    """The command that runs a script, or `-m module`, on so many ranks of this machine."""
+    options = [f"--num_processes={processes}", "--num_machines=1", "--mixed_precision=no", "--dynamo_backend=no"]
+    if processes > 1:
+        options += ["--multi_gpu", f"--main_process_port={free_port()}"]
+    return [sys.executable, "-m", "accelerate.commands.launch", *options, *map(str, arguments)]
+
+
+def launch(config: Config, out: str | Path, processes: int) -> dict[str, Any]:
+    """`run` on several ranks. They are new processes, since forking a notebook that has computed is not safe."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (path := Path(scratch) / "config.yaml").write_text(dump_config(config), encoding="utf-8")
+        command = accelerate_command(processes, ["-m", "playground", "run", path, "--out", out])
+        result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        errors = [line for line in result.stderr.splitlines() if line.startswith("Error: ")]
+        raise RuntimeError(errors[0] if errors else f"The launch failed:\n{result.stderr}")
+    return json.loads((Path(out) / "summary.json").read_text(encoding="utf-8"))
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()

@@ -1,0 +1,218 @@
+"""What a config needs on so many GPUs, found without them: the real model is sharded over a fake process group.
+
+Weights, gradients and optimizer state are counted on the first rank's shards, which are the largest.
+Everything else is an estimate from the model's sizes.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+from playground.config import Config
+from playground.local import local
+from playground.model.architecture import Architecture
+from playground.muon.blocks import Method, block_shape
+from playground.muon.sharded import Cut
+from playground.parallel.costs import count_parameters
+from playground.parallel.layout import Layout, check_layout
+from playground.parallel.sharding import build_optimizer, empty_model
+from playground.parallel.world import Meshes, World
+
+GIB = 2**30
+FP32 = 4
+
+
+def plan(config: Config, arch: Architecture, gpus: int, gpu_gb: float = 80.0) -> dict[str, Any]:
+    check_layout(config, gpus, arch)
+    with _pretend(config, gpus) as world:
+        planner = Planner(config, arch, world)
+        held, phases, traffic = planner.always_held(), planner.phases(), planner.traffic()
+    peak = sum(held.values()) + max(sum(kinds.values()) for kinds in phases.values())
+    layout, (parameters, active) = Layout.of(config), count_parameters(arch)
+    return {
+        "parameters": parameters,
+        "active_parameters": active,
+        "gpus": gpus,
+        "meshes": {
+            "data": {"replicas": gpus // layout.cp, "cp": layout.cp},
+            "dense": {"replicas": gpus // layout.dense_shard, "shard": layout.dense_shard},
+            "expert": {
+                "replicas": gpus // (layout.expert_shard * layout.ep),
+                "shard": layout.expert_shard,
+                "ep": layout.ep,
+            },
+        },
+        "counted_gib": _in_gib(held),
+        "estimated_gib": {phase: _in_gib(kinds) for phase, kinds in phases.items()},
+        "estimated_traffic_gib": _in_gib(traffic),
+        "gib_per_gpu": peak / GIB,
+        "gib_available": gpu_gb * 1e9 / GIB,
+        "fits": peak <= gpu_gb * 1e9,
+    }
+
+
+def describe(plan: dict[str, Any]) -> str:
+    """A plan as text for the terminal."""
+
+    def section(title: str, sizes: dict[str, float]) -> list[str]:
+        return ["", title, *(f"  {name.replace('_', ' '):<26}{size:>10.3f}" for name, size in sizes.items())]
+
+    lines = [f"{plan['parameters']:,} parameters, {plan['active_parameters']:,} active, on {plan['gpus']:,} GPUs", ""]
+    for name, mesh in plan["meshes"].items():
+        lines.append(f"{name + ' mesh':<13}{' × '.join(f'{size} {dimension}' for dimension, size in mesh.items())}")
+    lines += section("GiB on a GPU, always held (counted)", plan["counted_gib"])
+    for phase, sizes in plan["estimated_gib"].items():
+        lines += section(f"GiB more during {phase.replace('_', ' ')} (estimate)", sizes)
+    lines += section("GiB that a GPU receives in a step, rollouts aside (estimate)", plan["estimated_traffic_gib"])
+    verdict = "fits" if plan["fits"] else "does NOT fit"
+    return "\n".join(
+        [*lines, "", f"Estimated peak: {plan['gib_per_gpu']:.1f} of {plan['gib_available']:.1f} GiB. It {verdict}."]
+    )
+
+
+class Planner:
+    """All sizes are in bytes, on one GPU."""
+
+    def __init__(self, config: Config, arch: Architecture, world: World) -> None:
+        self.config, self.arch, self.gpus, self.layout = config, arch, world.size, Layout.of(config)
+        self.model = empty_model(arch, world)
+        self.optimizer = build_optimizer(self.model, config.optimizer, world)
+        self.width = 2 if world.precision == "bf16" else FP32  # of a number in compute
+
+        # The larger of the steps that the run takes, in tokens on this GPU.
+        shapes = {
+            "pretrain": (config.pretrain.sequences, config.pretrain.sequence_length),
+            "warm_start": (config.warm_start.episodes, config.agent.context),
+            "rl": (config.rl.groups * config.rl.group_size, config.agent.context),
+        }
+        sequences, self.length = max((shapes[stage] for stage in config.stages), key=math.prod)
+        rows = math.ceil(sequences * self.layout.cp / self.gpus)
+        rows_at_once = min(max(config.parallel.micro_batch_tokens * self.layout.cp // self.length, 1), rows)
+        self.micro_batches = math.ceil(rows / rows_at_once)
+        self.micro_tokens = rows_at_once * self.length / self.layout.cp
+
+    def always_held(self) -> dict[str, float]:
+        weights, rl = _bytes(self.model.parameters()), "rl" in self.config.stages
+        return {
+            "weights": weights,
+            "gradients": weights,
+            "optimizer": _bytes(tensor for state in self.optimizer.state.values() for tensor in state.values()),
+            "teacher": weights if rl and self.config.feedback.weight else 0,
+            "reference": weights if rl and self.config.rl.kl_weight else 0,
+        }
+
+    def phases(self) -> dict[str, dict[str, float]]:
+        """What comes and goes. Only the largest phase adds to the peak."""
+        config, arch = self.config, self.arch
+        outer = self._gathered([*self.model.decoder.embedding.parameters(), *self.model.head.parameters()])
+        block = max(self._gathered(block.parameters()) for block in self.model.decoder.blocks)
+        muon = _bytes(
+            p for group in self.optimizer.param_groups if group["algorithm"] == "muon" for p in group["params"]
+        )
+        phases = {
+            "training": {
+                # One block is in use while the next is fetched. A unit's gradients are copied to fp32 to be summed.
+                "gathered_weights": (outer + 2 * block) * self.width,
+                "unsharded_gradients": (outer + block) * self.width + max(outer, block) * FP32,
+                "activations": self._activations(),
+                "logits": 3 * min(config.parallel.logit_tokens, self.micro_tokens) * arch.vocab_size * FP32,
+            },
+            "muon_step": {"directions_and_updates": 2 * muon},
+        }
+        if "rl" in config.stages:
+            episodes = max(
+                math.ceil(config.rl.groups / self.gpus) * config.rl.group_size, config.eval.count / self.gpus
+            )
+            per_token = arch.layers * (arch.kv_rank + arch.rope_dim) * self.width
+            phases["rollouts"] = {
+                "gathered_weights": self._gathered(self.model.parameters()) * self.width,
+                # While the cache grows by half, the old one is still there.
+                "cache": 2.5 * min(episodes, config.parallel.rollouts) * config.agent.context * per_token,
+            }
+        return phases
+
+    def traffic(self) -> dict[str, float]:
+        """What a GPU receives in the training passes and the optimizer of one step."""
+        arch, layout = self.arch, self.layout
+        passes = 3 if self.config.parallel.recompute else 2  # forward, perhaps again, and backward
+        tokens = self.micro_tokens * self.micro_batches
+        missing = self._gathered(self.model.parameters()) - _bytes(self.model.parameters()) / FP32
+        traffic = {
+            "weight_all_gather": 2 * self.micro_batches * missing * self.width,
+            "gradient_reduce_scatter": self.micro_batches * missing * FP32,
+            "replica_all_reduce": sum(2 * _bytes([p]) * _others(_mesh_size(p, 0)) for p in self.model.parameters()),
+            "expert_all_to_all": 2
+            * passes
+            * arch.moe_layers
+            * tokens
+            * arch.active_experts
+            * arch.hidden
+            * self.width
+            * _others(layout.ep),
+            "context_all_gather": passes
+            * arch.layers
+            * tokens
+            * (layout.cp - 1)
+            * (arch.kv_rank + arch.rope_dim)
+            * self.width,
+            "muon": 0.0,
+        }
+        for group in self.optimizer.param_groups:
+            for p in group["params"] if group["algorithm"] == "muon" and self.gpus > 1 else []:
+                method = Method(block_shape(p.shape, group["row_blocks"], group["flatten"]), "classic", 0, None)
+                exchanged = 2 * _others(_mesh_size(p, 1)) / _mesh_size(p, 0) if Cut.of(p, method).rows else 0
+                traffic["muon"] += _bytes([p]) * (exchanged + _others(_mesh_size(p, 0)))
+        return traffic
+
+    def _activations(self) -> float:
+        arch, cp = self.arch, self.layout.cp
+        head = arch.nope_dim + arch.rope_dim
+        attention = 4 * arch.hidden + arch.heads * head * (
+            3 + 3 * cp
+        )  # queries and outputs; all of a row's keys and values
+        experts = (arch.active_experts + arch.shared_experts) * (3 * arch.hidden + 4 * arch.expert_width)
+        block = attention + 4 * arch.hidden + max(experts if arch.moe_layers else 0, 4 * arch.dense_width)
+        # With recomputation, one block is alive, with its gradients, beside every block's input.
+        kept = 2 * block + arch.layers * arch.hidden if self.config.parallel.recompute else arch.layers * block
+        mask, scores = 2 * self.length, (1 + 4 * cp) * arch.moe_layers * arch.experts
+        return self.micro_tokens * ((kept + mask) * self.width + scores * FP32)
+
+    def _gathered(self, parameters: Iterable[Any]) -> float:
+        """How many numbers these are, once FSDP has gathered them. Experts stay spread over `ep`."""
+        return sum(p.numel() / (self.layout.ep if p.ndim == 3 else 1) for p in set(parameters))
+
+
+@contextmanager
+def _pretend(config: Config, gpus: int) -> Iterator[World]:
+    """The first of so many ranks, with tensors that take no memory."""
+    device, precision = torch.device("meta"), "fp32" if config.precision == "fp32" else "bf16"
+    if gpus == 1:
+        yield World(device, precision)
+        return
+    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=gpus)
+    try:
+        yield World(device, precision, 0, gpus, Meshes.of(Layout.of(config), gpus, "cpu"))
+    finally:
+        dist.destroy_process_group()
+
+
+def _bytes(tensors: Iterable[Any]) -> int:
+    return sum(local(tensor).nbytes for tensor in tensors)
+
+
+def _mesh_size(parameter: Any, dim: int) -> int:
+    return parameter.device_mesh.size(dim) if hasattr(parameter, "device_mesh") else 1
+
+
+def _others(ranks: int) -> float:
+    """The share of something spread over so many ranks that one of them lacks."""
+    return 1 - 1 / ranks
+
+
+def _in_gib(sizes: dict[str, float]) -> dict[str, float]:
+    return {name: size / GIB for name, size in sizes.items()}

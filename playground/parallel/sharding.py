@@ -1,0 +1,125 @@
+"""A model and its optimizer, spread over the two meshes with FSDP2. On one process they stay plain."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import Shard
+
+from playground.config.schema import OptimizerConfig
+from playground.local import local
+from playground.model.architecture import Architecture
+from playground.model.groups import parameter_groups
+from playground.model.moe import MoE
+from playground.model.transformer import Transformer
+from playground.muon import Muon
+from playground.muon.sharded import ShardedMuon
+from playground.parallel.experts import ParallelExperts
+from playground.parallel.layout import Layout
+from playground.parallel.world import Meshes, World
+
+
+def empty_model(architecture: Architecture, world: World, *, frozen: bool = False) -> Transformer:
+    """Memory for this rank's part of a model, to initialise or load. The whole model exists only on the meta device."""
+    with torch.device("meta"):
+        model = Transformer(architecture).requires_grad_(not frozen)
+    if world.meshes:
+        shard(model, world.meshes, world.precision)
+    return model.to_empty(device=world.device)
+
+
+@torch.no_grad()
+def frozen_copy(model: Transformer, world: World) -> Transformer:
+    copy = empty_model(model.architecture, world, frozen=True)
+    for own, original in zip(local_weights(copy), local_weights(model), strict=True):
+        own.copy_(original)
+    return copy
+
+
+def build_optimizer(model: Transformer, settings: OptimizerConfig, world: World) -> Muon:
+    groups = parameter_groups(model, per_head=settings.per_head, per_expert=settings.per_expert)
+    if settings.algorithm == "adamw":
+        groups = [group | {"algorithm": "adamw"} for group in groups]
+    optimizer = (ShardedMuon if world.meshes else Muon)(
+        groups,
+        weight_decay=settings.weight_decay,
+        momentum=settings.momentum,
+        coefficients=settings.coefficients,
+        steps=settings.newton_schulz_steps,
+    )
+    optimizer.init_state()  # a checkpoint then has every key, whichever parameters have had a gradient
+    return optimizer
+
+
+def local_weights(model: nn.Module) -> list[Tensor]:
+    return [local(tensor) for tensor in (*model.parameters(), *model.buffers())]  # a tied weight comes once
+
+
+def shard(model: Transformer, meshes: Meshes, precision: str) -> None:
+    """A block's experts are one unit, on the expert mesh. The rest of it is another, on the dense mesh."""
+    dtype = torch.bfloat16 if precision == "bf16" else None  # the shards stay fp32
+    policy = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
+    expert_mesh = meshes.expert["expert_replica", "expert_shard"]
+    dim = Layout(ep=meshes.expert["ep"].size(), expert_shard=expert_mesh.size(1)).expert_dim(model.architecture)
+    for block in model.decoder.blocks:
+        if isinstance(moe := block.mlp, MoE):
+            moe.add_module("experts", ParallelExperts(moe.experts, meshes.expert["ep"]))
+            fully_shard(moe.experts, mesh=expert_mesh, mp_policy=policy, shard_placement_fn=lambda _: Shard(dim))
+        fully_shard(block, mesh=meshes.dense, mp_policy=policy)
+    fully_shard(model, mesh=meshes.dense, mp_policy=policy, reshard_after_forward=False)  # the embedding and the head
+
+    # Losses are already divided by the global number of tokens, so gradients must add up and not average.
+    for unit in _units(model):
+        unit.set_gradient_divide_factor(1.0)
+        unit.set_force_sum_reduction_for_comms(True)
+
+
+@contextmanager
+def inference(model: Transformer, *, keep_gathered: bool) -> Iterator[None]:
+    """For forward passes with no backward pass. `keep_gathered` gathers the weights once for all of them."""
+    units = _units(model)
+    inner = units[1:] if keep_gathered else []  # the outermost unit always stays gathered
+    for unit in inner:
+        unit.set_reshard_after_forward(False, recurse=False)
+    if units and keep_gathered:
+        with torch.no_grad():  # buffers that were first made in the sampler's inference mode could never be trained
+            model(torch.zeros(1, 1, dtype=torch.long, device=model.device))
+    yield
+    for unit in inner:
+        unit.set_reshard_after_forward(True, recurse=False)
+    for unit in units:
+        unit.reshard()
+
+
+def sync_replicas(model: Transformer, now: bool) -> None:
+    """Replicas need to add up their gradients only after a step's last micro-batch."""
+    if isinstance(model, FSDPModule):
+        model.set_requires_all_reduce(now)
+
+
+@torch.no_grad()
+def clip_gradients(model: nn.Module, max_norm: float, world: World) -> float:
+    """Clip by the norm over both meshes, which is returned. A shard counts once, however many replicas hold it."""
+    by_replicas: dict[int, list[Tensor]] = defaultdict(list)
+    for parameter in model.parameters():
+        if (grad := parameter.grad) is not None:
+            by_replicas[_replicas(grad)].append(local(grad))
+    squared = torch.zeros((), dtype=torch.float64, device=world.device)
+    for replicas, grads in by_replicas.items():
+        squared += nn.utils.get_total_norm(grads).double().square() / replicas
+    norm = world.sum(squared).sqrt().float()
+    for grads in by_replicas.values():
+        torch._foreach_mul_(grads, (max_norm / (norm + 1e-6)).clamp(max=1.0))
+    return norm.item()
+
+
+def _replicas(tensor: Any) -> int:
+    return tensor.device_mesh.size(0) if hasattr(tensor, "device_mesh") else 1
+
+
+def _units(model: nn.Module) -> list[FSDPModule]:
+    return [module for module in model.modules() if isinstance(module, FSDPModule)]
