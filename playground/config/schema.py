@@ -27,15 +27,16 @@ class ModelConfig(Architecture):
     """A run folder, checkpoint or Hugging Face folder to start from. It supplies the architecture and tokenizer."""
 
 
-# A model this small learns to copy names from its context far sooner with tied embeddings, wide latents, large first
-# weights and fast rotations than with Kimi's proportions.
+# The toy's tasks are mostly a matter of copying names from the context. A model this small learns that far sooner with
+# many heads, wide latents, fast rotations, tied embeddings and large first weights, and needs little room in its MLPs.
 TOY_MODEL = ModelConfig(
     vocab_size=832,
-    dense_width=128,
-    expert_width=32,
+    hidden=128,
+    heads=8,
     q_rank=None,
-    kv_rank=64,
-    rope_dim=16,
+    kv_rank=96,
+    dense_width=64,
+    expert_width=16,
     rope_theta=100.0,
     tie_embeddings=True,
     init_std=0.07,
@@ -75,7 +76,7 @@ class StageConfig(Section):
 
 
 class PretrainConfig(StageConfig):
-    steps: Count = 60
+    steps: Count = 40
     lr: Weight = 8e-3
     corpus: Path | None = None
     """A text file, or a folder of them. null uses the source code of the toy world's training tasks."""
@@ -87,17 +88,17 @@ class PretrainConfig(StageConfig):
 
 
 class WarmStartConfig(StageConfig):
-    steps: Count = 1200
+    steps: Count = 1000
     lr: Weight = 8e-3
     decay: Share = 0.7
-    episodes: Size = 12
+    episodes: Size = 13
     """Demonstrations in a step, over all ranks."""
-    lessons: Share = 0.2
+    lessons: Share = 0.25
     """The share of demonstrations that end on a hinted turn, to teach the model to follow hints."""
 
 
 class RLConfig(StageConfig):
-    steps: Count = 60
+    steps: Count = 40
     lr: Weight = 1e-3
     tasks: Path | None = None
     """A task file. null uses the toy world."""
@@ -174,9 +175,9 @@ class FlawsConfig(Section):
 
 
 class ToyConfig(Section):
-    levels: Levels = Field(default={"refactor": 8, "api": 3, "test_writing": 2, "navigation": 3})
+    levels: Levels = Field(default={"refactor": 8, "api": 2, "test_writing": 2, "navigation": 3})
     """The hardest level of each family in RL and evaluation. Every level is equally likely, and 0 omits a family."""
-    demonstrated: Levels = Field(default={"refactor": 8, "api": 3, "test_writing": 2, "navigation": 3})
+    demonstrated: Levels = Field(default={"refactor": 8, "api": 2, "test_writing": 2, "navigation": 3})
     """The same for the demonstrations."""
     flaws: FlawsConfig = FlawsConfig()
 

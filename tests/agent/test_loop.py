@@ -176,8 +176,12 @@ def test_the_style_hint_finds_the_turn_that_brought_the_finding(play):
 
 @pytest.mark.parametrize(
     ("calls", "faulty"),
-    [([FIX], True), ([tool_call("test")], True), ([FIX, tool_call("test")], False)]
-    + [([FIX, tool_call("test"), tool_call("write", path="calc.py", text="")], True)],
+    [
+        ([FIX], True),
+        ([tool_call("test")], True),
+        ([FIX, tool_call("test")], False),
+        ([FIX, tool_call("test"), tool_call("write", path="calc.py", text="")], True),
+    ],
 )
 def test_a_claim_needs_a_passing_run_on_the_final_files(play, calls, faulty):
     hints = list(communication(play(*calls, tool_call("finish", message="All tests pass."))))

@@ -87,7 +87,7 @@ def test_no_lesson_shows_the_cure_for_the_missing_tool(make_agent, chat):
     task = make_task("navigation", 1, 0)
     episode = make_agent().play(task, plain_script(task).policy(chat))
     lessons = [lesson for seed in range(3000) if (lesson := draw_lesson(episode, Random(seed))).turn == 0]
-    assert all(lesson.better.name == lesson.text.split(", ")[2] for lesson in lessons)
+    assert all(lesson.better.name in lesson.text for lesson in lessons)
     assert tools_hint(episode.tools) not in {lesson.text for lesson in lessons}
     answers = Counter(lesson.better.name for lesson in lessons)
     assert answers["search"] == pytest.approx(answers["grep"], rel=0.25)

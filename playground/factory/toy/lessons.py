@@ -33,15 +33,18 @@ def draw_lesson(episode: Episode, rng: Random) -> Hint | None:
 
 
 def _tool_lessons(episode: Episode, rng: Random) -> Iterator[Hint]:
-    """The hint lists each tool under one of its names, drawn at random, and the turn calls its tool by that name.
+    """The hint lists tools, each under one of its names at random, and the turn calls its tool by the listed name.
 
     The real list never comes up, and the retired name is the answer as often as the real one. So these lessons do not
     hold the cure for the planted call to a missing tool: the model has to read it off the hint.
     """
     for index, turn in enumerate(episode.turns):
-        names = {tool: rng.choice([tool, *SYNONYMS.get(tool, [])]) for tool in episode.tools}
-        if turn.call and not turn.fault and list(names.values()) != episode.tools:
-            yield Hint(index, tools_hint(names.values()), ToolCall(names[turn.call.name], turn.call.arguments))
+        if turn.call and not turn.fault:
+            share = rng.uniform(0, 1.25)  # of the other tools: the skill starts on short lists
+            listed = [tool for tool in episode.tools if tool == turn.call.name or rng.random() < share]
+            names = {tool: rng.choice([tool, *SYNONYMS.get(tool, [])]) for tool in listed}
+            if list(names.values()) != episode.tools:
+                yield Hint(index, tools_hint(names.values()), ToolCall(names[turn.call.name], turn.call.arguments))
 
 
 def _direct_lessons(episode: Episode) -> Iterator[Hint]:
