@@ -126,7 +126,7 @@ def test_same_shaped_blocks_share_one_call_across_parameters_and_groups(monkeypa
 
 def test_a_subclass_can_replace_the_orthogonalisation():
     class Plain(Muon):
-        def orthogonalise(self, directions, methods):
+        def orthogonalise(self, params, directions, methods):
             return directions
 
     (p,), (start,) = parameters((4, 6)), parameters((4, 6))

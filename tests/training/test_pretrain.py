@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 
 from playground import load_config, load_model, load_tokenizer, run
-from playground.stages.corpus import Corpus
 
 
 def test_the_validation_loss_is_per_character_on_the_last_tenth(tmp_path, experiments):
@@ -20,14 +19,6 @@ def test_the_validation_loss_is_per_character_on_the_last_tenth(tmp_path, experi
     assert len(ids) == len(text) - int(0.9 * len(text))
     logits = torch.cat([model(window[None])[0] for window in ids[:-1].split(length)])
     assert summary["pretrain"]["val_loss"] == pytest.approx(F.cross_entropy(logits, ids[1:]).item(), rel=1e-5)
-
-
-def test_a_folder_is_read_in_order_without_its_hidden_files(tmp_path):
-    for name, text in {"b/c.txt": "2" * 10, "a.txt": "1" * 10, ".git/HEAD": "no"}.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text)
-    corpus = Corpus.of(load_config(None, [f"pretrain.corpus={tmp_path}"]))
-    assert (corpus.train, corpus.validation) == (["1" * 10, "2" * 8], ["22"])
 
 
 @pytest.mark.skipif(

@@ -18,6 +18,7 @@ from playground.runs.folder import RunFolder
 
 SHORT = ["pretrain.steps=4", "warm_start.steps=40", "rl.steps=3", "eval.count=4", "eval.every=0", "rl.groups=4"]
 SHORT += ["checkpoint.every=2", "checkpoint.keep=1"]
+MEASURED = dict.fromkeys(["seconds", "tokens_per_second", "memory_gib"])
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,7 @@ def assert_same_run(path, expected):
     actual, expected = RunFolder(path), RunFolder(expected)
     tensors = [load_file(next(folder.saved()[-1].glob("*.safetensors"))) for folder in (actual, expected)]
     torch.testing.assert_close(*tensors, atol=0, rtol=0)
-    lines = [[line | {"seconds": 0} for line in folder.read_metrics()] for folder in (actual, expected)]
+    lines = [[line | MEASURED for line in folder.read_metrics()] for folder in (actual, expected)]
     assert lines[0] == lines[1]
     episodes = [{file.name: file.read_text() for file in f.rollouts.glob("*.jsonl")} for f in (actual, expected)]
     assert episodes[0] == episodes[1]

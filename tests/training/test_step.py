@@ -66,7 +66,7 @@ def rl(make_agent):
     def build(*overrides):
         agent = make_agent(*SMALL, *overrides)
         model = new_model(agent.config)
-        return ComposerModule(model, RL(agent, World.launched(agent.config), TaskSupply(agent.config), model))
+        return ComposerModule(model, RL(agent, TaskSupply(agent.config), model))
 
     return build
 
@@ -215,7 +215,7 @@ def test_the_gain_is_the_hints_shift_in_log_odds(rl):
 def test_the_teacher_follows_at_its_rate(chat, rate):
     config = load_config(None, [*SMALL, f"feedback.teacher_rate={rate}"])
     start, student = new_model(config, 0), new_model(config, 1)
-    teacher = Teacher(copy.deepcopy(start), chat, config)
+    teacher = Teacher(copy.deepcopy(start), chat, None, config.feedback)
     teacher.follow(student)
     for name, value in teacher.model.state_dict().items():
         torch.testing.assert_close(value, (1 - rate) * start.state_dict()[name] + rate * student.state_dict()[name])

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# sbatch --nodes 4 experiments/cluster/run.slurm OUT CONFIG [key=value ...]
+#
+# Submit it from the repository's root, with the environment active. OUT must be on a file system that all nodes share.
+# On pre-emption, or ten minutes before the time limit, the run saves a checkpoint and the job is queued again.
+#SBATCH --job-name=playground
+#SBATCH --ntasks-per-node=1
+#SBATCH --gpus-per-node=8
+#SBATCH --exclusive
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --signal=B:USR1@600
+set -uo pipefail
+out=$1
+shift
+
+# A file and not a signal asks the ranks to stop: the launcher would kill them 30 seconds after a signal.
+stopping=false
+trap 'stopping=true; mkdir -p "$out"; touch "$out/STOP"' USR1 TERM
+
+launch=(
+  --config_file experiments/accelerate/nodes.yaml
+  --num_machines "$SLURM_NNODES"
+  --num_processes "$((SLURM_NNODES * SLURM_GPUS_ON_NODE))"
+  --main_process_ip "$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)"
+  --main_process_port "${PORT:-29500}"
+  -m playground run "$@" --out "$out"
+)
+srun --kill-on-bad-exit bash -c 'exec accelerate launch --machine_rank "$SLURM_NODEID" "$@"' bash "${launch[@]}" &
+job=$!
+
+wait "$job"
+status=$?
+while kill -0 "$job" 2>/dev/null; do # a signal ends `wait` early
+  wait "$job"
+  status=$?
+done
+if $stopping && [ "$status" -ne 0 ]; then
+  scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"
