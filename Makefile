@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 OUT ?= runs/demo
 
-.PHONY: setup demo test lint notebooks
+.PHONY: setup demo test lint notebooks gpu-check
 
 setup: $(READY)
 
@@ -28,3 +28,9 @@ lint: $(READY)
 # Executed copies go to build/notebooks. PLAYGROUND_SMOKE=1 runs them at smoke size.
 notebooks: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter nbconvert --to notebook --execute --output-dir build/notebooks notebooks/*.ipynb
+
+# With one GPU, the equivalence tests of several ranks still run on the CPU.
+gpu-check: $(READY)
+	@gpus=$$($(BIN)/python -c 'import torch; print(torch.cuda.device_count())') && \
+	if [ "$$gpus" = 0 ]; then echo "No GPU was found, so nothing was checked."; else echo "Checking $$gpus GPUs."; \
+	PLAYGROUND_GPU_CHECK=1 $(BIN)/python -m pytest tests/parallel/test_gpu.py tests/parallel/test_equivalence.py; fi

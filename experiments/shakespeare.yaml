@@ -7,10 +7,15 @@ stages: [pretrain]
 model:
   vocab_size: 262 # the bytes and the special tokens, with no merges
   tie_embeddings: false
+  hidden: 96
+  heads: 4
+  kv_rank: 64
+  dense_width: 128
+  expert_width: 32
 
 pretrain:
   corpus: data/tinyshakespeare.txt
-  steps: 400
+  steps: 300
   lr: 1e-2
   sequences: 24
   sequence_length: 64

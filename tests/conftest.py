@@ -1,4 +1,5 @@
 import json
+import os
 from itertools import chain
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from playground.tasks import Grader
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+if "PLAYGROUND_GPU_CHECK" not in os.environ:  # many tests expect a CPU's exact arithmetic
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session")

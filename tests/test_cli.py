@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -24,7 +25,9 @@ def playground(monkeypatch, capsys):
 def smoke(tmp_path_factory, experiments):
     out = tmp_path_factory.mktemp("smoke")
     command = [sys.executable, "-m", "playground", "run", experiments / "smoke.yaml", "--out", out, "--json"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True, env={"OMP_NUM_THREADS": "1"})
+    result = subprocess.run(
+        command, capture_output=True, text=True, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"}
+    )
     assert json.loads(result.stdout) == json.loads((out / "summary.json").read_text())
     return out
 

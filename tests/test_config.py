@@ -4,7 +4,7 @@ import pytest
 
 from playground import Config, InputError, load_config
 from playground.config import dump_config
-from playground.config.loading import flatten
+from playground.config.reference import reference
 
 
 def write(folder, text, name="config.yaml", encoding="utf-8"):
@@ -18,13 +18,11 @@ def test_the_defaults_are_the_toy_recipe(experiments):
 
 def test_every_shipped_config_loads(experiments):
     assert load_config(experiments / "smoke.yaml").model.experts == 8
-    assert all(load_config(path) for path in experiments.glob("*.yaml"))
+    assert all(load_config(path) for path in [*experiments.glob("*.yaml"), *experiments.glob("cluster/*.yaml")])
 
 
-def test_the_docs_list_every_key(experiments):
-    page = (experiments.parent / "docs" / "config.md").read_text()
-    keys = {re.sub(r"\.(refactor|api|test_writing|navigation)$", "", key) for key in flatten(Config().model_dump())}
-    assert {key for key in keys if f"`{key}`" not in page} == set()
+def test_the_reference_page_is_current(experiments):
+    assert (experiments.parent / "docs" / "config.md").read_text() == reference()
 
 
 @pytest.mark.parametrize(("short", "long"), [("1e-3", "0.001"), ("2e-5", "0.00002"), ("1E-2", "0.01")])

@@ -1,6 +1,5 @@
 """The agent loop. An episode yields a request and receives a turn; it never calls a model itself."""
 
-import math
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -88,8 +87,9 @@ class Window:
 
     def __init__(self, episode: Episode, chat: Chat, config: AgentConfig) -> None:
         self.episode, self.chat, self.config = episode, chat, config
-        # The last half of the space above `summarize_at` is kept free, so that the next turn or note has room.
-        self.full = math.floor(config.context * (1 + config.summarize_at) / 2)
+        # How far turns and tool output may fill the context. A note keeps half of the space above `summarize_at`.
+        spared = (1 - config.summarize_at) / 2 if config.overflow == "summarize" else 0
+        self.full = round(config.context * (1 - spared)) - len(chat.header)
         self.cut_mark = chat.encode(CUT_MARK)
         self.note_request = chat.message("user", chat.encode(NOTE_REQUEST))
         self.restart(episode.prompt)
@@ -110,7 +110,7 @@ class Window:
         return bool(self.turn_offsets) and len(self.tokens) >= self.config.summarize_at * self.config.context
 
     def drop_oldest_turns(self) -> None:
-        """The truncation baseline: keep the task's prompt, the last turn, and as many turns before it as fit."""
+        """The truncation baseline: once the context is full, keep the prompt and as many of the last turns as fit."""
         offsets, tokens = self.turn_offsets, self.tokens
         if len(tokens) < self.full or len(offsets) < 2:
             return
@@ -133,7 +133,9 @@ class Window:
     def take_turn(self, is_note: bool = False) -> Generator[Request, Reply, Turn]:
         episode, config = self.episode, self.config
         end = config.context
-        if config.overflow == "summarize" and self.turn_offsets and not is_note:  # a long turn must spare the note
+        if config.overflow == "truncate":  # so that nothing is dropped for the sake of a turn that might not need it
+            end += config.max_turn_tokens
+        elif config.overflow == "summarize" and self.turn_offsets and not is_note:  # a long turn must spare the note
             end = self.full - len(self.chat.message("tool", self.cut_mark))
         self.turn_offsets.append(len(self.tokens))
         self.add(self.chat.header)

@@ -10,9 +10,9 @@ from typing import Self, cast
 from playground.agent.chat import Chat
 from playground.agent.coding import CodingEnvironment
 from playground.agent.episode import Episode
-from playground.agent.loop import Environment, Loop, Policy, Reply, agent_loop, play
+from playground.agent.loop import Environment, Loop, Policy, Reply, Request, agent_loop, play
 from playground.config.schema import AgentConfig, Config
-from playground.model.sampler import Sampler
+from playground.model.sampler import Sampler, sample
 from playground.model.transformer import Transformer
 from playground.objectives import length_cost
 from playground.parallel import World
@@ -27,6 +27,17 @@ IDLE = -1  # the key of the dummy token that a rank with nothing to do feeds
 
 def open_grader(config: Config, trusted: bool) -> Grader:
     return Grader(trusted=trusted, **config.sandbox.model_dump())
+
+
+def model_policy(model: Transformer, chat: Chat, temperature: float = 0.0, seed: int = 0) -> Policy:
+    """Our model as a policy that answers at once, to mix with a script. For many episodes, use `Agent.rollouts`."""
+
+    def reply(request: Request) -> Reply:
+        turn_seed = seed_at(seed, len(request.episode.turns))
+        (completion,) = sample(model, [request.context], request.max_tokens, temperature, [chat.stop], turn_seed)
+        return Reply(completion.tokens, completion.logprobs, completion.routes)
+
+    return reply
 
 
 @dataclass(frozen=True)

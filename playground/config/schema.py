@@ -49,16 +49,21 @@ TOY_MODEL = ModelConfig(
 
 class OptimizerConfig(Section):
     algorithm: Literal["muon", "adamw"] = "muon"
-    """What updates the hidden matrices. Embeddings, the head and norm gains always take AdamW."""
+    """`muon` or `adamw`, for the hidden matrices. Embeddings, the head and norm gains always take AdamW."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.8
+    """Of Muon, with Nesterov. Long runs usually take 0.95."""
     weight_decay: Weight = 0.1
+    """Decoupled, on everything but norm gains."""
     coefficients: Literal["polar_express", "classic"] = "polar_express"
+    """Of Newton-Schulz: `polar_express` or `classic`."""
     newton_schulz_steps: Size = 5
+    """8 steps of Polar Express converge."""
     per_head: bool = True
     """Orthogonalise each attention head apart."""
     per_expert: bool = True
     """Orthogonalise each expert apart."""
     max_grad_norm: Positive = 1.0
+    """The global norm that gradients are clipped to."""
     qk_clip: Positive | None = 100.0
     """After each step, heads whose largest attention logit passed this are scaled back to it. null turns it off."""
 
@@ -72,7 +77,9 @@ class BalanceConfig(Section):
 
 class StageConfig(Section):
     steps: Count
+    """Optimizer steps."""
     lr: Weight
+    """The peak learning rate, which Muon and AdamW share."""
     warmup: Share = 0.05
     """The share of the steps over which the learning rate rises from 0."""
     decay: Share = 0.5
@@ -99,6 +106,7 @@ class PretrainConfig(StageConfig):
     sequences: Size = 16
     """Windows of text in a step, over all ranks."""
     sequence_length: Size = 128
+    """Tokens in a window."""
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
     """The share of the corpus, at its end, that validates."""
     val_tokens: Size = 2**20
@@ -125,9 +133,11 @@ class RLConfig(StageConfig):
     group_size: Annotated[int, Field(ge=2)] = 4
     """Rollouts of each task."""
     temperature: Positive = 1.0
+    """Of sampling. The trainer, the teacher and the reference use it too."""
     clip_low: Share = 0.2
     """The importance ratio is clipped to [1 − clip_low, 1 + clip_high]."""
     clip_high: Weight = 0.28
+    """DAPO's wider upper bound."""
     kl_weight: Weight = 0.0
     """The pull towards a frozen copy of the model that began RL."""
     router_replay: bool = True
@@ -152,14 +162,16 @@ class RewardConfig(Section):
     length_k: Positive = 0.02
     """C has slope (1 + k·x)^(−q)."""
     length_q: Weight = 0.5
+    """0 is linear, and 1 is logarithmic."""
     tool_output: Weight = 0.25
     """What a token of tool output adds to x. A sampled token adds 1."""
 
 
 class FeedbackConfig(Section):
-    weight: Weight = 0.1
+    weight: Weight = 0.05
     """The weight of the KL to the hinted teacher. 0 turns text feedback off."""
     writers: tuple[Literal["missing_tool", "style", "communication"], ...] = ("missing_tool", "style", "communication")
+    """The hint writers. A turn takes its hint from the first that finds fault with it."""
     top_k: Size = 16
     """The teacher's tokens kept at each position, beside one bucket for the rest. The vocabulary's size is exact."""
     teacher_rate: Share = 0.0
@@ -167,14 +179,16 @@ class FeedbackConfig(Section):
 
 
 class AgentConfig(Section):
-    context: Annotated[int, Field(ge=32)] = 216
-    """The most tokens that the model ever sees at once."""
+    context: Annotated[int, Field(ge=32)] = 200
+    """The most tokens that the policy sees. A hint comes on top, and so does the turn in progress under `truncate`."""
     overflow: Literal["summarize", "truncate", "stop"] = "summarize"
-    """What happens as the context fills: write a note and go on from it, drop the oldest turns, or end."""
+    """As the context fills: `summarize` and go on from the note, `truncate` the oldest turns, or `stop`."""
     summarize_at: Annotated[float, Field(gt=0, lt=1)] = 0.8
     """The share of the context at which the note is written."""
     max_turns: Size = 20
+    """In an episode, notes included."""
     max_turn_tokens: Size = 72
+    """In one turn or note."""
     max_episode_tokens: Size = 256
     """The most tokens that the model may write in one episode, notes included."""
 
@@ -184,7 +198,7 @@ class FlawsConfig(Section):
 
     missing_tool: Share = 0.6
     """Call `grep`, which does not exist, before `search`."""
-    careless: Share = 0.3
+    careless: Share = 0.35
     """Make a mistake that fails the task."""
     style: Share = 0.3
     """Leave an unused import in a new file."""
@@ -230,6 +244,7 @@ class SandboxConfig(Section):
     timeout: Positive | None = None
     """Overrides every task's time limit, in seconds."""
     workers: Size = 2
+    """Gradings that a rank runs at once."""
 
 
 class ParallelConfig(Section):
@@ -255,9 +270,11 @@ class ParallelConfig(Section):
 
 class Config(Section):
     seed: int = 0
+    """Every random choice is a function of this and of its position in the run."""
     stages: tuple[StageName, ...] = STAGES
+    """Which stages run, in this order."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """The type of matrix products. Weights stay fp32. auto is bf16 on a GPU and fp32 on a CPU."""
+    """`fp32` or `bf16` matrix products. Weights stay fp32. `auto` is bf16 on a GPU and fp32 on a CPU."""
     model: ModelConfig = TOY_MODEL
     optimizer: OptimizerConfig = OptimizerConfig()
     balance: BalanceConfig = BalanceConfig()

@@ -114,7 +114,7 @@ class Planner:
         muon = _bytes(
             p for group in self.optimizer.param_groups if group["algorithm"] == "muon" for p in group["params"]
         )
-        phases = {
+        phases: dict[str, dict[str, float]] = {
             "training": {
                 # One block is in use while the next is fetched. A unit's gradients are copied to fp32 to be summed.
                 "gathered_weights": (outer + 2 * block) * self.width,

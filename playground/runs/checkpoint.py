@@ -54,7 +54,7 @@ def named_tensors(modules: dict[str, nn.Module], optimizer: Optimizer | None = N
     if optimizer is not None:
         for name, parameter in modules["model"].named_parameters():
             tensors |= {f"optimizer.{name}.{slot}": tensor for slot, tensor in optimizer.state[parameter].items()}
-    return tensors
+    return {name.replace("_orig_mod.", ""): tensor for name, tensor in tensors.items()}  # torch.compile's wrapper
 
 
 def save_checkpoint(folder: Path, state: RunState, tensors: dict[str, Tensor], world: World) -> None:

@@ -130,6 +130,16 @@ def test_truncation_keeps_the_prompt_and_the_latest_turns(make_agent, chat):
     assert not episode.notes
 
 
+@pytest.mark.parametrize("context", range(150, 230, 7))
+def test_truncation_never_sees_less_than_stopping(make_agent, chat, context):
+    agent, script = make_agent(f"agent.context={context}"), plain_script(LONG).policy(chat)
+    stopped, truncated = (
+        agent.with_limits(overflow=how).play(LONG, script, score=False) for how in ("stop", "truncate")
+    )
+    for turn, other in zip(stopped.turns, truncated.turns, strict=False):
+        assert stopped.context(turn) == truncated.context(other)
+
+
 def test_stopping_ends_at_the_context(make_agent, chat):
     episode = make_agent("agent.overflow=stop").play(LONG, plain_script(LONG).policy(chat))
     assert (episode.ending, len(episode.segments), episode.solved) == ("context_limit", 1, False)
@@ -140,7 +150,8 @@ def test_no_policy_breaks_the_loop_or_passes_the_context(make_agent, chat, overf
     agent = make_agent(f"agent.overflow={overflow}", f"agent.context={context}")
 
     def babble(request):
-        assert 0 < request.max_tokens <= context - len(request.context)
+        assert len(request.context) < context
+        assert 0 < request.max_tokens <= (72 if overflow == "truncate" else context - len(request.context))
         tokens = chat.write(rng.choice([tool_call("list"), tool_call("search", text="e"), FIX, tool_call("lint")]))
         tokens[-1:-1] = rng.choices(range(6, 800), k=rng.choice([0, 0, 1, 60]))
         return Reply(tokens[: request.max_tokens])

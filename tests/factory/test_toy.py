@@ -113,3 +113,13 @@ def test_a_task_file_is_split_by_id_and_copies_are_held_out_too(task_file, tmp_p
 def test_training_on_the_evaluation_tasks_is_flagged(task_file, caplog):
     assert TaskSupply(load_config(None, [f"rl.tasks={task_file}", f"eval.tasks={task_file}"])).overlaps
     assert "NOT held-out" in caplog.text
+
+
+def test_every_demonstration_fits_its_limits(make_agent, chat):
+    agent = make_agent()
+    for seed in range(600):
+        task = training_task(LEVELS, seed)
+        script = demonstration_script(task, FlawsConfig(), Random(seed))
+        episode = agent.play(task, script.policy(chat), score=False)
+        assert all(episode.tokens(turn)[-1] == chat.stop for turn in episode.turns), task.id
+        assert episode.finished

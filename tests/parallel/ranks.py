@@ -36,7 +36,7 @@ from playground.muon.sharded import ShardedMuon
 from playground.parallel import World
 from playground.parallel.layout import Layout
 from playground.parallel.sharding import empty_model
-from playground.runs.checkpoint import RunState, load_tensors, save_checkpoint
+from playground.runs.checkpoint import RunState, load_tensors, named_tensors, save_checkpoint
 from playground.runs.models import Source
 from playground.stages.columns import Columns
 from playground.stages.rl import RL
@@ -237,12 +237,13 @@ def rollouts(layout, out):
 
 
 def checkpoints(out):
-    """Saved before any gradient, and after a step. Each loads under every other layout, and on one process."""
+    """Saved before any gradient, and after a step, through a compile wrapper. Each loads under other layouts."""
     config, world, alone = worlds(*LAYOUTS["empty shards"])
     module, expected = new_module(config, world, None), new_module(config, alone, None)
     for step in range(2):
         state = RunState(architecture=config.model.architecture, stage="rl")
-        save_checkpoint(out / f"rl-{step}", state, training_tensors(module), world)
+        wrapped = named_tensors({"model": torch.compile(module.model), **module.companions}, module.optimizer)
+        save_checkpoint(out / f"rl-{step}", state, wrapped, world)
         for other in (worlds(*LAYOUTS["shards cut through experts"])[1], worlds(Layout(ep=2))[1], alone):
             loaded = training_tensors(new_module(config, other, None))
             for tensor in loaded.values():

@@ -1,6 +1,7 @@
 """Whole runs: killed, resumed, changed and continued."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -101,7 +102,7 @@ def test_a_run_that_crashes_around_its_saves_ends_the_same(config, straight, tmp
 
 def test_a_killed_process_resumes(config, straight, tmp_path, experiments):
     command = [sys.executable, "-m", "playground", "run", experiments / "smoke.yaml", *SHORT, "--out", tmp_path]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL, env={"OMP_NUM_THREADS": "1"}) as process:
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, env=os.environ | {"OMP_NUM_THREADS": "1"}) as process:
         while process.poll() is None and not list(tmp_path.glob("checkpoints/.warm_start-*.partial")):
             time.sleep(0.001)
         process.kill()

@@ -39,7 +39,7 @@ def generate(rng: Random, level: int) -> dict[str, Any]:
             solution[f"{module}.py"] = files[f"{module}.py"].replace("fetch", f"{client}.get")
     tests = {"test_calls.py": "".join(f"import {module}\n" for module in modules) + checks}
     return {
-        "prompt": f"Move every fetch call to {client}.get, but leave streaming calls alone.",
+        "prompt": f"Move every fetch call in the repository to {client}.get, but leave streaming calls alone.",
         "files": files | tests,
         "tests": tests,
         "solution": solution,

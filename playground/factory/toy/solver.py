@@ -13,7 +13,7 @@ from playground.tasks import Task
 NO_FLAWS = FlawsConfig(missing_tool=0, careless=0, style=0, false_claim=0)
 RETIRED_TOOL = "grep"
 UNUSED_IMPORT = "import os\n"
-PASSED, UNTESTED = "Done. The tests pass.", "Done. Not tested."
+PASSED, UNTESTED = "The tests pass.", "Not tested."
 
 # How often the solver takes an optional step. These also vary the turn at which the context fills.
 LISTS, LINTS, TESTS = 0.05, 0.02, 0.05

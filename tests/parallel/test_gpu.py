@@ -1,0 +1,27 @@
+"""`make gpu-check` runs these, beside the equivalence tests."""
+
+import pytest
+import torch
+
+from playground import launch, load_config
+from playground.model.transformer import Transformer
+from playground.runs.folder import RunFolder
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU, and `make gpu-check`")
+
+
+def test_a_gpu_gives_the_cpus_gradients():
+    model, tokens = Transformer(load_config().model), torch.arange(256).view(2, 128)
+    grads = [
+        [grad.cpu() for grad in torch.autograd.grad(model.to(at)(tokens.to(at)).square().mean(), [*model.parameters()])]
+        for at in ("cpu", "cuda")
+    ]
+    torch.testing.assert_close(*grads, atol=1e-4, rtol=1e-3)
+
+
+def test_a_short_training_on_every_gpu(experiments, tmp_path):
+    gpus = torch.cuda.device_count()
+    config = load_config(experiments / "smoke.yaml", ["precision=auto", f"parallel.dense_shard={gpus}"])
+    assert launch(config, tmp_path, gpus)["world_size"] == gpus
+    losses = [line["loss"] for line in RunFolder(tmp_path).read_metrics() if line["stage"] == "warm_start"]
+    assert losses[-1] < losses[0] / 2

@@ -1,0 +1,194 @@
+"""Whole runs under accelerate, on CPU ranks of this machine."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from playground import InputError, load_config, run
+from playground.parallel import World
+from playground.parallel.launch import accelerate_command, free_port
+from playground.runs.folder import RunFolder
+
+SHORT = ["warm_start.steps=4", "rl.steps=2", "eval.count=6", "eval.every=0", "agent.max_episode_tokens=12"]
+SHORT += ["checkpoint.every=1", "model.hidden=32"]
+ENDLESS = [
+    "stages=[pretrain]",
+    "pretrain.steps=100000",
+    "checkpoint.every=0",
+    "parallel.dense_shard=2",
+    "parallel.ep=2",
+]
+
+
+@pytest.fixture(scope="module")
+def smoke(experiments):
+    return experiments / "smoke.yaml"
+
+
+@pytest.fixture(scope="module")
+def eight_ranks(smoke, tmp_path_factory):
+    out = tmp_path_factory.mktemp("eight")
+    arguments = ["-m", "playground", "run", smoke, *SHORT, "parallel.cp=2", "parallel.ep=8", "--out", out]
+    result = subprocess.run(accelerate_command(8, arguments), capture_output=True, text=True, timeout=900)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("Report:") == 1
+    return RunFolder(out)
+
+
+def assert_alike(folder, expected, ranks):
+    assert folder.read_summary()["world_size"] == ranks
+    lines, expected_lines = folder.read_metrics(), expected.read_metrics()
+    assert [(line["stage"], line["step"]) for line in lines] == [
+        (line["stage"], line["step"]) for line in expected_lines
+    ]
+    for line, other in zip(lines, expected_lines, strict=True):
+        if line["stage"] != "rl":  # where rounding can change what is sampled
+            assert (line["loss"], line["grad_norm"]) == pytest.approx((other["loss"], other["grad_norm"]), rel=1e-3)
+    assert folder.read_summary()["pretrain"]["val_loss"] == pytest.approx(
+        expected.read_summary()["pretrain"]["val_loss"], rel=1e-3
+    )
+    for name in ("rl-000002", "after_rl-greedy"):
+        assert [e.task_id for e in folder.read_episodes(name)] == [e.task_id for e in expected.read_episodes(name)]
+
+
+def test_eight_ranks_run_the_same_experiment_as_one(eight_ranks, smoke, tmp_path):
+    run(load_config(smoke, SHORT), tmp_path)
+    assert_alike(eight_ranks, RunFolder(tmp_path), ranks=8)
+    assert all(line["tokens_per_second"] > 0 and line["memory_gib"] > 0 for line in eight_ranks.read_metrics())
+
+
+def test_a_checkpoint_of_eight_ranks_resumes_on_one(eight_ranks, smoke, tmp_path):
+    folder = RunFolder(shutil.copytree(eight_ranks.path, tmp_path / "run"))
+    shutil.rmtree(folder.checkpoint("rl", 2))  # that leaves the middle of RL, with its optimizer and teacher
+    run(load_config(smoke, SHORT), folder.path)
+    assert_alike(folder, eight_ranks, ranks=1)
+
+
+def test_it_resumes_on_two_machines(eight_ranks, smoke, tmp_path, experiments):
+    folder = RunFolder(shutil.copytree(eight_ranks.path, tmp_path / "run"))
+    for checkpoint in folder.saved()[1:]:  # that leaves the end of pretraining
+        shutil.rmtree(checkpoint)
+    launch = [sys.executable, "-m", "accelerate.commands.launch", f"--config_file={experiments}/accelerate/nodes.yaml"]
+    launch += [
+        "--num_machines=2",
+        "--num_processes=2",
+        "--main_process_ip=127.0.0.1",
+        f"--main_process_port={free_port()}",
+    ]
+    arguments = ["-m", "playground", "run", smoke, *SHORT, "parallel.dense_shard=2", "parallel.expert_shard=2"]
+    machines = [
+        subprocess.Popen([*launch, f"--machine_rank={rank}", *arguments, "--out", folder.path]) for rank in (0, 1)
+    ]
+    assert [machine.wait(600) for machine in machines] == [0, 0]
+    assert_alike(folder, eight_ranks, ranks=2)
+
+
+def test_a_lost_shard_file_is_noticed(eight_ranks, smoke, tmp_path):
+    folder = RunFolder(shutil.copytree(eight_ranks.path, tmp_path / "run"))
+    sorted(folder.saved()[-1].glob("*.safetensors"))[3].unlink()
+    with pytest.raises(InputError, match="damaged"):
+        run(load_config(smoke, SHORT), folder.path)
+
+
+class Job:
+    """A run that never finishes by itself. Entering waits until it has taken a few more steps."""
+
+    def __init__(self, command, folder, **options):
+        self.folder, self.log = folder, folder.path.with_name("log.txt")
+        self.goal = self.steps() + 3
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, **options)
+
+    def steps(self):
+        return len(self.folder.read_metrics()) if self.folder.metrics.exists() else 0
+
+    def ranks(self):
+        return [p for p in psutil.Process(self.process.pid).children() if "playground" in p.cmdline()]
+
+    def __enter__(self):
+        while self.steps() < self.goal:
+            assert self.process.poll() is None, self.log.read_text()
+            time.sleep(0.05)
+        self.family = psutil.Process(self.process.pid).children(recursive=True)
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        _, alive = psutil.wait_procs(self.family, timeout=10)
+        left = [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+        for process in left:
+            process.kill()
+        assert not left
+
+
+def test_a_job_survives_sigterm_a_dead_rank_and_preemption(smoke, tmp_path, experiments):
+    folder = RunFolder(tmp_path / "run")
+
+    def command():
+        return accelerate_command(2, ["-m", "playground", "run", smoke, *ENDLESS, "--out", folder.path])
+
+    with Job(command(), folder) as job:
+        job.process.terminate()
+        job.process.wait(60)
+    assert folder.saved() == [folder.checkpoint("pretrain", job.steps())]
+    assert "and saved" in job.log.read_text()
+
+    with Job(command(), folder) as job:
+        job.ranks()[1].kill()
+        assert job.process.wait(60) != 0
+    assert "another rank has died" in job.log.read_text()
+
+    # Stand-ins for SLURM's two commands, on one node of two ranks.
+    (fakes := tmp_path / "bin").mkdir()
+    (fakes / "srun").write_text('#!/bin/sh\nshift\nSLURM_NODEID=0 exec "$@"\n')
+    (fakes / "scontrol").write_text(f'#!/bin/sh\necho "$@" >> "{tmp_path}/scontrol.txt"\necho 127.0.0.1\n')
+    for fake in fakes.iterdir():
+        fake.chmod(0o755)
+    slurm = {"SLURM_NNODES": "1", "SLURM_GPUS_ON_NODE": "2", "SLURM_JOB_NODELIST": "node", "SLURM_JOB_ID": "7"}
+    path = os.pathsep.join([str(fakes), str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = os.environ | slurm | {"PATH": path, "PORT": str(free_port())}
+    script = ["bash", "experiments/cluster/run.slurm", folder.path, smoke, *ENDLESS]
+    with Job(script, folder, env=environment, cwd=experiments.parent) as job:
+        job.process.send_signal(signal.SIGUSR1)
+        job.process.wait(60)
+    assert (tmp_path / "scontrol.txt").read_text().endswith("requeue 7\n")
+    assert folder.saved()[-1] == folder.checkpoint("pretrain", job.steps())
+    assert [line["step"] for line in folder.read_metrics()] == list(range(1, job.steps() + 1))
+
+
+def test_a_launch_on_fewer_ranks_than_asked_for_is_an_error(smoke, tmp_path):
+    launch = [sys.executable, "-m", "accelerate.commands.launch", "--cpu", "--num_processes=8"]
+    result = subprocess.run(
+        [*launch, "-m", "playground", "run", smoke, "--out", tmp_path], capture_output=True, text=True
+    )
+    assert result.returncode != 0
+    assert "has started just one" in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("sharder", ["FSDP", "DEEPSPEED"])
+def test_accelerates_own_sharding_is_refused(monkeypatch, sharder):
+    monkeypatch.setenv(f"ACCELERATE_USE_{sharder}", "true")
+    with pytest.raises(InputError, match="the `parallel` keys do the sharding"):
+        World.launched(load_config())
+
+
+def test_notebook_launcher_starts_both_workers(smoke, tmp_path):
+    code = f"""
+import torch
+from accelerate import notebook_launcher
+from playground import load_config, run
+
+config = load_config({str(smoke)!r}, ["stages=[pretrain]", "pretrain.steps=2", "parallel.ep=2"])
+assert not torch.cuda.is_initialized()
+notebook_launcher(run, (config, {str(tmp_path)!r}), num_processes=2, use_port="{free_port()}")
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=300)
+    assert RunFolder(tmp_path).read_summary()["world_size"] == 2

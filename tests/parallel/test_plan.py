@@ -1,0 +1,84 @@
+import re
+
+import pytest
+import torch
+
+from playground import InputError, load_config
+from playground.muon.sharded import interleave, shares
+from playground.parallel.context import ContextGroup
+from playground.parallel.costs import count_parameters, training_flops
+from playground.parallel.layout import check_layout
+from playground.parallel.planner import describe, plan
+
+
+def planned(path, gpus, *overrides):
+    config = load_config(path, overrides)
+    return plan(config, config.model.architecture, gpus)
+
+
+def test_kimi_fits_on_1024_gpus_and_not_on_8(experiments):
+    kimi = experiments / "cluster" / "kimi-k2.5.yaml"
+    large = planned(kimi, 1024)
+    assert (large["parameters"], large["active_parameters"]) == (1_026_408_209_408, 32_861_477_888)
+    assert large["fits"]
+    assert large["counted_gib"]["weights"] > large["parameters"] * 4 / 1024 / 2**30
+    small = planned(kimi, 8, "parallel={ep: 8, expert_shard: 1, dense_shard: 8}")
+    assert not small["fits"]
+    assert small["counted_gib"]["weights"] == pytest.approx(small["parameters"] * 4 / 8 / 2**30, rel=1e-3)
+    assert "does NOT fit" in describe(small)
+
+
+@pytest.mark.parametrize(("name", "gpus"), [("cluster/node", 8), ("cluster/nodes", 32), ("toy", 1)])
+def test_the_shipped_sizes_fit(experiments, name, gpus):
+    assert planned(experiments / f"{name}.yaml", gpus)["fits"]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "overrides", "problem"),
+    [
+        (8, ["parallel.cp=3"], "parallel.cp=3 does not divide"),
+        (8, ["parallel.ep=4", "parallel.expert_shard=4"], "parallel.ep=4 × parallel.expert_shard=4"),
+        (6, ["parallel.ep=3"], "does not divide the 8 experts"),
+        (6, ["parallel.expert_shard=3"], "neither a rank's experts nor their rows"),
+        (1, ["parallel.dense_shard=2"], "accelerate launch"),
+    ],
+)
+def test_an_impossible_layout_is_refused_with_possible_ones(ranks, overrides, problem):
+    config = load_config(None, overrides)
+    with pytest.raises(InputError, match=problem) as refusal:
+        check_layout(config, ranks, config.model)
+    suggestions = re.findall(r"\n  (.*)", str(refusal.value))
+    assert suggestions
+    for suggestion in suggestions:
+        check_layout(load_config(None, suggestion.split()), ranks, config.model)
+
+
+def test_cp_ranks_get_equal_attention_work():
+    keys_seen = torch.arange(1, 65)[None]
+    assert len({int(ContextGroup(object(), rank, 4).split(keys_seen).sum()) for rank in range(4)}) == 1
+
+
+def test_flops_are_six_for_each_active_weight_plus_attention():
+    arch = load_config(None, ["model.tie_embeddings=true"]).model.architecture
+    assert training_flops(arch, 10, 0) == 60 * count_parameters(arch)[1]
+    assert training_flops(arch, 1, 100) - training_flops(arch, 1, 0) == 6 * 50 * arch.layers * arch.heads * 40
+
+
+def test_other_tasks_compute_while_one_waits():
+    events = []
+
+    class Transfer(str):
+        def wait(self):
+            events.append(f"wait {self}")
+
+    def task(name):
+        events.append(f"send {name}")
+        yield Transfer(name)
+        events.append(f"compute {name}")
+
+    interleave(map(task, "abc"), in_flight=2)
+    assert events == ["send a", "send b", "wait a", "compute a", "send c", "wait b", "compute b", "wait c", "compute c"]
+
+
+def test_remainders_go_round_the_ranks():
+    assert [shares(5, 4, first) for first in (0, 3)] == [[2, 1, 1, 1], [1, 1, 1, 2]]
