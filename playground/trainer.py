@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from lightning import Callback, Trainer
-from lightning.pytorch.callbacks import RichProgressBar
+from lightning.pytorch.callbacks import Checkpoint, RichProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
@@ -24,6 +24,7 @@ def fit(module: ComposerModule, callbacks: Sequence[Callback]) -> None:
             devices=1,
             max_epochs=1,  # the dataloader yields each step number once
             logger=False,
+            enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),  # or it pickles
             enable_model_summary=False,
             callbacks=[*callbacks, StageProgress(module.stage.name)],
             plugins=[LightningEnvironment()],  # the launcher owns the processes, even under SLURM

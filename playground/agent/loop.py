@@ -70,13 +70,10 @@ def agent_loop(task: Task, environment: Environment, chat: Chat, config: AgentCo
             episode.ending = cap
             break
         turn = yield from window.take_turn()
-        if turn.call is None:  # a turn without a call is the final message, unless a cap cut it short
-            episode.final_message = turn.text
-            episode.ending = "finished" if episode.tokens(turn)[-1] == chat.stop else window.cap() or "token_limit"
-            break
-        result, turn.fault = call_tool(tools, turn.call)
-        if turn.call.name == "finish" and turn.fault is None:
-            episode.final_message, episode.ending = result, "finished"
+        result, turn.fault = (turn.text, None) if turn.call is None else call_tool(tools, turn.call)
+        if turn.call is None or (turn.call.name == "finish" and turn.fault is None):  # either is the final message
+            was_cut = episode.tokens(turn)[-1] != chat.stop
+            episode.final_message, episode.ending = result, (window.cap() or "token_limit") if was_cut else "finished"
         else:
             window.add_result(turn, result)
     return episode

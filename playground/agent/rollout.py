@@ -111,7 +111,7 @@ class Agent:
 
         graders = ThreadPoolExecutor(self.config.sandbox.workers)  # grading overlaps sampling
         with graders, self.world.autocast(), inference(model, keep_gathered=True):
-            sampler = Sampler(model)
+            sampler = Sampler(model, self.config.parallel.micro_batch_tokens)
             while self.world.any(bool(waiting or playing)):  # a model call is a collective, so ranks tick together
                 while waiting and len(playing) < self.config.parallel.rollouts:
                     index = waiting.popleft()

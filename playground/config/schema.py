@@ -124,11 +124,12 @@ class WarmStartConfig(StageConfig):
 
 
 class RLConfig(StageConfig):
-    steps: Count = 40
+    steps: Count = 36
     lr: Weight = 1e-3
+    decay: Share = 0.8
     tasks: Path | None = None
     """A task file. null uses the toy world."""
-    groups: Size = 12
+    groups: Size = 15
     """Tasks in a step, over all ranks."""
     group_size: Annotated[int, Field(ge=2)] = 4
     """Rollouts of each task."""
@@ -208,7 +209,7 @@ class FlawsConfig(Section):
 
 class ToyConfig(Section):
     levels: Levels = Field(default={"refactor": 8, "api": 2, "test_writing": 2, "navigation": 3})
-    """The hardest level of each family in RL and evaluation. Every level is equally likely, and 0 omits a family."""
+    """The hardest level of each family in RL and evaluation. Every level gets an equal share, and 0 omits a family."""
     demonstrated: Levels = Field(default={"refactor": 8, "api": 2, "test_writing": 2, "navigation": 3})
     """The same for the demonstrations."""
     flaws: FlawsConfig = FlawsConfig()

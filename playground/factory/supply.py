@@ -36,8 +36,8 @@ class TaskSupply:
 
     def draw(self, index: int) -> Task:
         """The run's `index`-th training task. A file is walked through in a new order each time round."""
-        if not self.training:
-            return toy.training_task(self.config.toy.levels, seed_at(self.config.seed, "rl task", index))
+        if not self.training:  # the levels take turns, because a family that misses a few steps can drift
+            return toy.training_task(self.config.toy.levels, seed_at(self.config.seed, "rl task", index), turn=index)
         epoch, place = divmod(index, len(self.training))
         if self._order[0] != epoch:
             rng = Random(seed_at(self.config.seed, "rl order", epoch))

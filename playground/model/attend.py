@@ -39,7 +39,8 @@ def attend(
         return F.scaled_dot_product_attention(q.transpose(1, 2), k, v, mask, scale=scale).transpose(1, 2), peaks
     missing = q.shape[-1] - v.shape[-1]
     wide = F.pad(v, (0, missing)) if missing > 0 else v  # the kernel wants equal widths
-    return F.scaled_dot_product_attention(q, k, wide, mask, scale=scale, enable_gqa=shared)[..., : v.shape[-1]], peaks
+    k, wide = (x.expand(-1, q.shape[1], -1, -1) for x in (k, wide))  # with a mask, enable_gqa would copy them on a GPU
+    return F.scaled_dot_product_attention(q, k, wide, mask, scale=scale)[..., : v.shape[-1]], peaks
 
 
 @torch.no_grad()

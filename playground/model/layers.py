@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 class Norm(nn.RMSNorm):
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.to(self.weight.dtype))  # under autocast, x may arrive in a narrower type
+        # Under autocast, x may be narrower than the weight, and on a GPU the result comes back in fp32.
+        return super().forward(x.to(self.weight.dtype)).to(x.dtype)
 
 
 def swiglu(gate_up: Tensor) -> Tensor:

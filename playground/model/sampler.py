@@ -43,8 +43,9 @@ class Row:
 class Sampler:
     """`submit` requests, then `tick` while `busy`. The cache belongs to the weights: after a step, make a new one."""
 
-    def __init__(self, model: Transformer) -> None:
-        self.model = model
+    def __init__(self, model: Transformer, prefill_tokens: float = math.inf) -> None:
+        """A tick feeds at most `prefill_tokens` of prompts, or else just one prompt. The others wait their turn."""
+        self.model, self.prefill_tokens = model, prefill_tokens
         self.device = model.device
         self._cache = Cache(model.architecture, self.device, model.head.weight.dtype)
         self._rows: dict[Hashable, Row] = {}
@@ -95,14 +96,15 @@ class Sampler:
         """Add one token to every busy row, in one call of the model. Returns the completions that this ends."""
         if not self._busy:
             return {}
-        rows = list(self._busy.values())
+        admitted = self._admit()
+        rows = list(admitted.values())
         logits = self._feed(rows)
         temperatures = torch.tensor([row.temperature for row in rows], dtype=torch.float32, device=self.device)
         draws = torch.tensor([uniform(row.seed, len(row.tokens)) for row in rows], device=self.device)
         tokens, logprobs = choose(logits, temperatures, draws)
 
         finished = {}
-        for key, row, token, logprob in zip(list(self._busy), rows, tokens.tolist(), logprobs.tolist(), strict=True):
+        for key, row, token, logprob in zip(admitted, rows, tokens.tolist(), logprobs.tolist(), strict=True):
             row.tokens.append(token)
             row.logprobs.append(logprob)
             if token in row.stop or len(row.logprobs) == row.max_new_tokens:
@@ -110,6 +112,14 @@ class Sampler:
                 finished[key] = Completion(row.tokens[-len(row.logprobs) :], row.logprobs, row.routes[0])
                 del self._busy[key]
         return finished
+
+    def _admit(self) -> dict[Hashable, Row]:
+        admitted, taken = {}, 0
+        for key, row in self._busy.items():
+            prefill = len(row.tokens) - row.cached - 1
+            if not (prefill and taken) or taken + prefill <= self.prefill_tokens:
+                admitted[key], taken = row, taken + prefill
+        return admitted
 
     @torch.inference_mode()
     def _feed(self, rows: list[Row]) -> Tensor:

@@ -37,9 +37,10 @@ def is_held_out(task: Task) -> bool:
     return seed_at(task.digest) % HELD_OUT_ONE_IN == 0
 
 
-def training_task(levels: Mapping[Family, int], seed: int) -> Task:
-    """A task that is not held out, from a random family and level."""
-    family, level = Random(seed).choice(_kinds(levels))
+def training_task(levels: Mapping[Family, int], seed: int, turn: int | None = None) -> Task:
+    """A task that is not held out. Its family and level are random, or else take turns as `turn` counts up."""
+    kinds = _kinds(levels)
+    family, level = Random(seed).choice(kinds) if turn is None else kinds[turn % len(kinds)]
     candidates = (make_task(family, level, seed_at(seed, attempt)) for attempt in count())
     return next(task for task in candidates if not is_held_out(task))
 
