@@ -29,7 +29,7 @@ lint: $(READY)
 notebooks: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter nbconvert --to notebook --execute --output-dir build/notebooks notebooks/*.ipynb
 
-# With one GPU, the equivalence tests of several ranks still run on the CPU.
+# One GPU runs the sharded code on a mesh of one, and leaves the tests of several ranks to the CPU.
 gpu-check: $(READY)
 	@gpus=$$($(BIN)/python -c 'import torch; print(torch.cuda.device_count())') && \
 	if [ "$$gpus" = 0 ]; then echo "No GPU was found, so nothing was checked."; else echo "Checking $$gpus GPUs."; \

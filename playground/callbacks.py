@@ -1,5 +1,6 @@
 """What happens around the training step: measuring, logging and saving. Lightning calls them in the order given."""
 
+import logging
 import signal
 import threading
 import time
@@ -13,10 +14,13 @@ from torch import Tensor
 from playground.errors import Stopped
 from playground.evaluate import Evaluator
 from playground.module import ComposerModule
+from playground.parallel import World
 from playground.parallel.costs import peak_flops, peak_memory_gib, training_flops
 from playground.runs.checkpoint import RunState, named_tensors, save_checkpoint
 from playground.runs.folder import RunFolder
 from playground.stages.pretrain import Pretrain
+
+log = logging.getLogger(__name__)
 
 BASELINE_OVERFLOWS = ("truncate", "stop")
 
@@ -132,23 +136,30 @@ class Checkpoints(RunCallback, Checkpoint):
             signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
 
     def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
-        if step < module.stage.settings.steps:
-            every = module.config.checkpoint.every
-            self._save(module, step, due=bool(every) and step % every == 0)
+        left, every = module.stage.settings.steps - step, module.config.checkpoint.every
+        if left:
+            before_evaluation = module.stage.name == "rl" and left == 1  # which is long, and cannot stop midway
+            self._save(module, step, due=bool(every) and (step % every == 0 or before_evaluation))
 
     def stage_ends(self, module: ComposerModule) -> None:
         self._save(module, module.stage.settings.steps, due=True)
 
     def _save(self, module: ComposerModule, step: int, due: bool) -> None:
         folder, world = self.folder, module.world
-        stopping = world.any(self.terminated or (world.is_first and folder.stop_request.exists()))
-        if due or stopping:
-            self.state.step, self.state.seconds = step, time.monotonic() - self.started
-            world.on_first(folder.sync_metrics)
-            save_checkpoint(folder.checkpoint(module.stage.name, step), self.state, training_tensors(module), world)
-            world.on_first(lambda: folder.prune(module.config.checkpoint.keep))
-        if stopping:
-            raise Stopped(f"Stopped after step {step} of {module.stage.name}, and saved. Run it again to resume.")
+        if not (due or self._asked_to_stop(world)):
+            return
+        self.state.step, self.state.seconds = step, time.monotonic() - self.started
+        world.on_first(folder.sync_metrics)
+        save_checkpoint(folder.checkpoint(module.stage.name, step), self.state, training_tensors(module), world)
+        world.on_first(lambda: folder.prune(module.config.checkpoint.keep))
+        if self._asked_to_stop(world):  # perhaps while saving
+            place = f"step {step} of {module.stage.name}"
+            log.info("Stopped after %s, and saved. Run it again to resume.", place)  # before any rank can exit
+            world.on_first(lambda: folder.stop_request.unlink(missing_ok=True))
+            raise Stopped(f"The run stopped after {place}.")
+
+    def _asked_to_stop(self, world: World) -> bool:
+        return world.any(self.terminated or (world.is_first and self.folder.stop_request.exists()))
 
 
 def training_tensors(module: ComposerModule) -> dict[str, Tensor]:

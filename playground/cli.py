@@ -62,7 +62,7 @@ def evaluate(
 ) -> None:
     """Score a model on held-out tasks."""
     with _output(as_json) as show:
-        from playground.recipe import evaluate_model
+        from playground.eval_command import evaluate_model
 
         scores = evaluate_model(model, [*(overrides or []), *([f"eval.tasks={tasks}"] if tasks else [])])
         show(scores, _table({"all": scores, **scores["families"]}))
@@ -165,8 +165,12 @@ def main() -> None:
         _exit(2, f"Error: {error}")
     except FloatingPointError as error:
         _exit(1, f"Error: {error}")
-    except Stopped as stop:
-        _exit(128 + signal.SIGTERM, str(stop) if _is_first_rank() else "")
+    except OSError as error:
+        if not error.filename:
+            raise
+        _exit(2, f"Error: {error.filename}: {error.strerror}. Check the path, its permissions and the free space.")
+    except Stopped:
+        _exit(128 + signal.SIGTERM, "")
     except RuntimeError as error:
         if not re.search("Connection (closed|reset)|Broken pipe|remote process exited", str(error)):
             raise
@@ -175,6 +179,9 @@ def main() -> None:
 
 def _exit(status: int, message: str) -> None:
     sys.stderr.write(message and _printable(message) + "\n")  # in one piece, since ranks share the terminal
+    if "WORLD_SIZE" in os.environ:  # a tidy exit would wait for ranks that may be stuck in a collective
+        sys.stderr.flush()
+        os._exit(status)
     sys.exit(status)
 
 

@@ -10,6 +10,8 @@ from typing import BinaryIO, TextIO
 
 from playground.errors import InputError
 
+RUN_MARK = ".playground-run"  # the empty file that marks a run folder as ours
+
 # UTF-32 comes first, because its little-endian mark starts with UTF-16's.
 BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",

@@ -3,7 +3,6 @@
 import json
 import logging
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import chain
@@ -16,17 +15,17 @@ from playground import callbacks
 from playground.agent.chat import Chat
 from playground.agent.rollout import Agent, open_grader
 from playground.agent.tokenizer import train_tokenizer
-from playground.config import Config, dump_config, load_config
-from playground.config.schema import ModelConfig, StageName
+from playground.config import Config, dump_config
+from playground.config.schema import TOY_MODEL, ModelConfig, StageName
 from playground.corpus.mix import Corpus
-from playground.evaluate import Evaluator, Scores
+from playground.evaluate import Evaluator
 from playground.factory.supply import TaskSupply
-from playground.factory.toy import is_genuine
 from playground.factory.toy.text import transcripts
 from playground.files import write_text
+from playground.model.architecture import Architecture
 from playground.module import ComposerModule
 from playground.parallel import World
-from playground.parallel.layout import Layout, check_layout
+from playground.parallel.layout import check_layout
 from playground.parallel.sharding import empty_model
 from playground.report import write_report
 from playground.runs.checkpoint import RunState, load_tensors, read_state
@@ -37,7 +36,7 @@ from playground.stages.pretrain import Pretrain
 from playground.stages.rl import RL
 from playground.stages.stage import Stage
 from playground.stages.warm_start import WarmStart
-from playground.tasks import Grader, load_tasks, save_tasks
+from playground.tasks import Grader, save_tasks
 from playground.trainer import fit
 
 log = logging.getLogger(__name__)
@@ -70,6 +69,7 @@ class Run:
         resolved: dict[str, Any] = {"precision": world.precision}
         if config.model.source:
             resolved["model"] = ModelConfig(source=config.model.source, **architecture.model_dump())
+            _warn_of_ignored_keys(config.model, architecture)
         self.config = config.model_copy(update=resolved)
 
         self.contents = self._hash_inputs()
@@ -171,23 +171,6 @@ class Run:
         return contents
 
 
-def evaluate_model(model: str | Path, overrides: Sequence[str] = ()) -> Scores:
-    """Score a MODEL on held-out tasks. Its run folder supplies the config and the tasks, and overrides go on top."""
-    source = Source.find(model)
-    run, architecture = source.run, source.architecture()
-    # Where it runs, and consent to run code without isolation, come from this user and not from a folder.
-    here = ["precision=auto", "sandbox.allow_unisolated=false", *str(Layout()).split()]
-    stored, config = (load_config(run.config if run else None, [*here, *more]) for more in ([], overrides))
-    choices = [(c.eval.tasks, c.eval.count, c.rl.tasks, c.toy.levels) for c in (stored, config)]
-    if run and choices[0] == choices[1] and not any(override.startswith("eval.tasks=") for override in overrides):
-        tasks = load_tasks(run.held_out) if run.held_out.stat().st_size else []
-    else:
-        tasks = load_tasks(config.eval.tasks) if config.eval.tasks else TaskSupply(config).held_out
-
-    world, tokenizer = World.launched(config, architecture), load_tokenizer(model)
-    check_vocabulary(architecture, tokenizer, model)
-    with open_grader(config, trusted=all(map(is_genuine, tasks))) as grader:
-        grader.check(tasks)
-        agent = Agent(config, Chat(tokenizer), grader, world)
-        agent.warn_of_long_prompts(tasks)
-        return world.on_first(Evaluator(agent, tasks).evaluate(source.load(world)).scores)
+def _warn_of_ignored_keys(asked: ModelConfig, source: Architecture) -> None:
+    if keys := [key for key, value in source if getattr(asked, key) not in (value, getattr(TOY_MODEL, key))]:
+        log.warning("model.source fixes the architecture, so these have no effect: model.%s", ", model.".join(keys))

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -53,6 +54,28 @@ def test_overrides_go_on_top_of_the_runs_config(playground, smoke):
     assert (scores["tasks"], scores["tokens_per_task"]) == (3, 1)
 
 
+def test_eval_starts_no_program_that_a_run_folder_names(playground, smoke, task_file, tmp_path):
+    folder, program = shutil.copytree(smoke, tmp_path / "theirs"), tmp_path / "program"
+    program.write_text(f"#!/bin/sh\ntouch {tmp_path}/started\n")
+    program.chmod(0o755)
+    config = folder / "config.yaml"
+    config.write_text(config.read_text().replace("python: null", f"python: {program}"))
+    assert playground("eval", folder, "eval.count=1")[0] == 0
+    task = json.loads(task_file.read_text().splitlines()[0]) | {"python": str(program)}
+    (folder / "held_out.jsonl").write_text(json.dumps(task))
+    status, _, err = playground("eval", folder)
+    assert (status, "sandbox.python=" in err) == (2, True)
+    assert not (tmp_path / "started").exists()
+
+
+def test_a_damaged_run_folder_is_named(playground, smoke, tmp_path):
+    tokenizer = shutil.copytree(smoke, tmp_path / "run") / "tokenizer"
+    (tokenizer / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}{% endfor %}")
+    assert "chat template must take" in playground("eval", tmp_path / "run")[2]
+    (tokenizer / "tokenizer.json").write_text("{")
+    assert "tokenizer is damaged" in playground("eval", tmp_path / "run")[2]
+
+
 def test_report_writes_the_page_again(playground, smoke):
     (smoke / "report.html").unlink()
     assert playground("report", smoke)[0] == 0
@@ -91,6 +114,10 @@ def test_a_handwritten_task_file_is_graded_evaluated_and_trained_on(
         (["rl.tasks=gone.jsonl"], "gone.jsonl"),
         (["eval.tasks=bad.jsonl"], "line 2"),
         (["model.source=gone"], "gone: no such folder"),
+        (["rl.tasks=~nobody9/x"], "no such task file"),
+        ([f"pretrain.corpus={'x' * 300}"], "too long"),
+        (["seed=2024-13-45"], "integer"),
+        (["stages=rl"], "list in brackets"),
         (["parallel.ep=2"], "parallel.ep=2"),
         (["model.vocab_size=9"], "model.vocab_size"),
     ],

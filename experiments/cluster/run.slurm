@@ -15,8 +15,11 @@ out=$1
 shift
 
 # A file and not a signal asks the ranks to stop: the launcher would kill them 30 seconds after a signal.
-stopping=false
-trap 'stopping=true; mkdir -p "$out"; touch "$out/STOP"' USR1 TERM
+mkdir -p "$out"
+rm -f "$out/STOP"
+requeue=false
+trap 'touch "$out/STOP"; requeue=true' USR1
+trap 'touch "$out/STOP"' TERM # from scancel, or from a pre-emption that SLURM requeues by itself
 
 launch=(
   --config_file experiments/accelerate/nodes.yaml
@@ -35,7 +38,7 @@ while kill -0 "$job" 2>/dev/null; do # a signal ends `wait` early
   wait "$job"
   status=$?
 done
-if $stopping && [ "$status" -ne 0 ]; then
+if $requeue && [ "$status" -ne 0 ]; then
   scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

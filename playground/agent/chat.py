@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from jinja2 import TemplateError
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerBase
 
@@ -33,6 +34,13 @@ class Chat:
             raise InputError("The model's tokenizer has no chat template, which the agent needs. Add one to it.")
         self.tokenizer = tokenizer
         self._plain = plain_tokenizer(tokenizer)
+        try:
+            self._read_template()
+        except (TemplateError, IndexError, ValueError) as error:
+            needs = "user, assistant and tool messages, each with an end token"
+            raise InputError(f"The tokenizer's chat template must take {needs}, but it does not: {error}.") from None
+
+    def _read_template(self) -> None:
         before_prompt, after_prompt = self._frames("user")
         closing = self._frames("user", "assistant")[-1]
         self._opening = (self._special(before_prompt), self._special(after_prompt))

@@ -60,9 +60,10 @@ class Agent:
 
     def warn_of_long_prompts(self, tasks: Sequence[Task]) -> None:
         context = self.config.agent.context
-        if ids := [task.id for task in tasks if len(self.chat.opening(task.prompt) + self.chat.header) >= context]:
-            message = "The prompts of %d tasks, such as %r, fill the context of %d tokens. Raise agent.context."
-            log.warning(message, len(ids), ids[0], context)
+        lengths = {task.id: len(self.chat.opening(task.prompt) + self.chat.header) for task in tasks}
+        if ids := [name for name, length in lengths.items() if length >= context]:
+            message = "%d tasks, such as %r, cannot be played: prompts of up to %d tokens fill agent.context=%d."
+            log.warning(message, len(ids), ids[0], max(lengths.values()), context)
 
     def start(self, task: Task) -> tuple[Environment, Loop]:
         environment = CodingEnvironment(task, self.grader)

@@ -1,6 +1,7 @@
 """YAML files, `extends` and `key=value` overrides, merged into one checked `Config`."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -51,6 +52,7 @@ class _Loader(yaml.SafeLoader):
     """YAML 1.1 takes 1e-3 for a string, because it has no decimal point. This loader takes it for a float."""
 
 
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)  # no key takes a date
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?[\d.]*\d[eE][-+]?\d+$"), None)
 
 
@@ -116,8 +118,8 @@ def _locate_paths(settings: Settings, folder: Path) -> Settings:
             return [part | {"path": locate(part.get("path"))} if isinstance(part, dict) else part for part in value]
         if not isinstance(value, str):
             return value
-        path = Path(value).expanduser()
-        return next((str(found.resolve()) for found in (folder / path, path) if found.exists()), value)
+        path = Path(os.path.expanduser(value))  # noqa: PTH111 (unlike pathlib's, these two never raise)
+        return next((str(found.resolve()) for found in (folder / path, path) if os.path.exists(found)), value)  # noqa: PTH110
 
     return settings | {key: (locate(value), place) for key, (value, place) in settings.items() if key in PATH_KEYS}
 
@@ -141,6 +143,8 @@ def _explain(fault: ErrorDetails, settings: list[tuple[Key, Any, str]]) -> str:
         cure = f"Did you mean {guesses[0]}?" if guesses else "docs/config.md lists the keys."
         return f"{place}: {name} is not a config key. {cure}"
     message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "tuple_type":
+        message = "Input should be a list in brackets, such as [a,b]"
     if fault["type"] == "value_error":  # a rule about several keys, so no one line is at fault
         return ": ".join(["config", *location, f"{message.rstrip('.')}."])
     return f"{place}: {'.'.join(location)}: {message}, not {fault['input']!r:.60}."

@@ -264,7 +264,9 @@ class ParallelConfig(Section):
     logit_tokens: Size = 8192
     """The most tokens whose logits exist at once."""
     micro_batch_tokens: Size = 8192
-    """The most tokens in a rank's forward pass. A larger step accumulates gradients."""
+    """The most tokens that a rank trains on or prefills at once. A larger step accumulates gradients."""
+    timeout: Positive = 600.0
+    """Seconds that a rank waits for the others before it gives up."""
     rollouts: Size = 320
     """The most episodes that a rank samples at once."""
 

@@ -13,8 +13,7 @@ whenever it has to wait for the network, so that the others can compute meanwhil
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -64,7 +63,7 @@ class ShardedMuon(Muon):
     """For parameters that `fully_shard` has spread over a (replicas, shards) mesh."""
 
     timeline: list[Span] | None = None
-    """Set it to a list to record when this rank computes and communicates. A GPU is then synchronised often."""
+    """Set it to a list to record when this rank computes and communicates. The times hold on CPUs only."""
 
     def orthogonalise(self, params: Sequence[Tensor], directions: list[Tensor], methods: list[Method]) -> list[Tensor]:
         stacks = defaultdict(list)
@@ -124,17 +123,11 @@ class ShardedMuon(Muon):
     def _compute(self, number: int, matrices: Tensor, method: Method) -> Tensor:
         if not matrices.numel():
             return matrices
-        with self._timed(number, matrices.device):
-            return blocks.orthogonalise([matrices], [method])[0]
-
-    @contextmanager
-    def _timed(self, number: int, device: torch.device) -> Iterator[None]:
         start = time.perf_counter()
-        yield
+        (result,) = blocks.orthogonalise([matrices], [method])
         if self.timeline is not None:
-            if device.type == "cuda":
-                torch.cuda.current_stream().synchronize()
             self.timeline.append(Span(number, "Newton-Schulz", start, time.perf_counter()))
+        return result
 
     def _watch(self, number: int, kind: str, work: Any) -> Any:
         if (timeline := self.timeline) is not None:

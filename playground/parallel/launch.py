@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -32,21 +33,25 @@ def launched_ranks() -> int:
     if "WORLD_SIZE" not in os.environ and {"ACCELERATE_USE_CPU", "MASTER_ADDR"} <= os.environ.keys():
         raise InputError(
             "accelerate was asked for several processes, but has started just one. "
-            "Launch with --multi_gpu and without --cpu: that starts them all, on CPUs too."
+            "Launch with --multi_gpu and without --cpu: that starts them all, on CPUs too. "
+            "If you did ask for one, unset MASTER_ADDR."
         )
     return dist.get_world_size() if dist.is_initialized() else int(os.environ.get("WORLD_SIZE", "1"))
 
 
-def join(ranks: int) -> torch.device:
+def join(ranks: int, timeout: timedelta) -> torch.device:
     """This rank's device. Several ranks open a process group; one opens none."""
     device = torch.device("cpu")
     if torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
         if device.index >= (gpus := torch.cuda.device_count()):
-            raise InputError(f"More ranks were started on this machine than its {gpus} GPUs. Lower --num_processes.")
+            raise InputError(
+                f"More ranks were started on this machine than its {gpus} GPUs. "
+                'Lower --num_processes, or set CUDA_VISIBLE_DEVICES="" to run on CPUs.'
+            )
         torch.cuda.set_device(device)
     if ranks > 1 and not dist.is_initialized():
-        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=timeout)
         atexit.register(_leave)
     return device
 
@@ -78,5 +83,6 @@ def free_port() -> int:
 
 
 def _leave() -> None:
-    if dist.is_initialized():
+    # After an uncaught error the other ranks may be stuck in a collective, and closing the group would wait for them.
+    if dist.is_initialized() and not hasattr(sys, "last_value"):
         dist.destroy_process_group()

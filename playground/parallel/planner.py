@@ -7,7 +7,7 @@ Everything else is an estimate from the model's sizes.
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -75,6 +75,14 @@ def describe(plan: dict[str, Any]) -> str:
     )
 
 
+class Step(NamedTuple):
+    """A stage's step, as one GPU sees it."""
+
+    length: int
+    micro_batches: int
+    micro_tokens: float
+
+
 class Planner:
     """All sizes are in bytes, on one GPU."""
 
@@ -84,17 +92,12 @@ class Planner:
         self.optimizer = build_optimizer(self.model, config.optimizer, world)
         self.width = 2 if world.precision == "bf16" else FP32  # of a number in compute
 
-        # The larger of the steps that the run takes, in tokens on this GPU.
         shapes = {
             "pretrain": (config.pretrain.sequences, config.pretrain.sequence_length),
             "warm_start": (config.warm_start.episodes, config.agent.context),
             "rl": (config.rl.groups * config.rl.group_size, config.agent.context),
         }
-        sequences, self.length = max((shapes[stage] for stage in config.stages), key=math.prod)
-        rows = math.ceil(sequences * self.layout.cp / self.gpus)
-        rows_at_once = min(max(config.parallel.micro_batch_tokens * self.layout.cp // self.length, 1), rows)
-        self.micro_batches = math.ceil(rows / rows_at_once)
-        self.micro_tokens = rows_at_once * self.length / self.layout.cp
+        self.steps = [self._step(*shapes[stage]) for stage in config.stages]
 
     def always_held(self) -> dict[str, float]:
         weights, rl = _bytes(self.model.parameters()), "rl" in self.config.stages
@@ -119,8 +122,11 @@ class Planner:
                 # One block is in use while the next is fetched. A unit's gradients are copied to fp32 to be summed.
                 "gathered_weights": (outer + 2 * block) * self.width,
                 "unsharded_gradients": (outer + block) * self.width + max(outer, block) * FP32,
-                "activations": self._activations(),
-                "logits": 3 * min(config.parallel.logit_tokens, self.micro_tokens) * arch.vocab_size * FP32,
+                "activations": max(map(self._activations, self.steps)),
+                "logits": 3
+                * min(config.parallel.logit_tokens, max(step.micro_tokens for step in self.steps))
+                * arch.vocab_size
+                * FP32,
             },
             "muon_step": {"directions_and_updates": 2 * muon},
         }
@@ -129,22 +135,26 @@ class Planner:
                 math.ceil(config.rl.groups / self.gpus) * config.rl.group_size, config.eval.count / self.gpus
             )
             per_token = arch.layers * (arch.kv_rank + arch.rope_dim) * self.width
+            prefill = max(config.parallel.micro_batch_tokens, config.agent.context)
+            absorbed = 3 * arch.heads * (arch.kv_rank + arch.rope_dim)
             phases["rollouts"] = {
                 "gathered_weights": self._gathered(self.model.parameters()) * self.width,
+                "prefill": prefill * (self._block(keys=0) + absorbed + 2 * config.agent.context) * self.width,
                 # While the cache grows by half, the old one is still there.
                 "cache": 2.5 * min(episodes, config.parallel.rollouts) * config.agent.context * per_token,
             }
         return phases
 
     def traffic(self) -> dict[str, float]:
-        """What a GPU receives in the training passes and the optimizer of one step."""
+        """What a GPU receives in the training passes and the optimizer of the largest step."""
         arch, layout = self.arch, self.layout
         passes = 3 if self.config.parallel.recompute else 2  # forward, perhaps again, and backward
-        tokens = self.micro_tokens * self.micro_batches
+        step = max(self.steps, key=lambda step: step.micro_tokens * step.micro_batches)
+        tokens = step.micro_tokens * step.micro_batches
         missing = self._gathered(self.model.parameters()) - _bytes(self.model.parameters()) / FP32
         traffic = {
-            "weight_all_gather": 2 * self.micro_batches * missing * self.width,
-            "gradient_reduce_scatter": self.micro_batches * missing * FP32,
+            "weight_all_gather": 2 * step.micro_batches * missing * self.width,
+            "gradient_reduce_scatter": step.micro_batches * missing * FP32,
             "replica_all_reduce": sum(2 * _bytes([p]) * _others(_mesh_size(p, 0)) for p in self.model.parameters()),
             "expert_all_to_all": 2
             * passes
@@ -169,18 +179,25 @@ class Planner:
                 traffic["muon"] += _bytes([p]) * (exchanged + _others(_mesh_size(p, 0)))
         return traffic
 
-    def _activations(self) -> float:
-        arch, cp = self.arch, self.layout.cp
-        head = arch.nope_dim + arch.rope_dim
-        attention = 4 * arch.hidden + arch.heads * head * (
-            3 + 3 * cp
-        )  # queries and outputs; all of a row's keys and values
+    def _step(self, sequences: int, length: int) -> Step:
+        cp = self.layout.cp
+        rows = math.ceil(sequences * cp / self.gpus)
+        rows_at_once = min(max(self.config.parallel.micro_batch_tokens * cp // length, 1), rows)
+        return Step(length, math.ceil(rows / rows_at_once), rows_at_once * length / cp)
+
+    def _block(self, keys: int) -> float:
+        """The numbers that a block computes for a token. It expands the keys and values of `keys` tokens."""
+        arch = self.arch
+        attention = 3 * arch.heads * (arch.nope_dim + arch.rope_dim) * (1 + keys)
         experts = (arch.active_experts + arch.shared_experts) * (3 * arch.hidden + 4 * arch.expert_width)
-        block = attention + 4 * arch.hidden + max(experts if arch.moe_layers else 0, 4 * arch.dense_width)
+        return 8 * arch.hidden + attention + max(experts if arch.moe_layers else 0, 4 * arch.dense_width)
+
+    def _activations(self, step: Step) -> float:
+        arch, cp, block = self.arch, self.layout.cp, self._block(keys=self.layout.cp)
         # With recomputation, one block is alive, with its gradients, beside every block's input.
         kept = 2 * block + arch.layers * arch.hidden if self.config.parallel.recompute else arch.layers * block
-        mask, scores = 2 * self.length, (1 + 4 * cp) * arch.moe_layers * arch.experts
-        return self.micro_tokens * ((kept + mask) * self.width + scores * FP32)
+        mask, scores = 2 * step.length, (1 + 4 * cp) * arch.moe_layers * arch.experts
+        return step.micro_tokens * ((kept + mask) * self.width + scores * FP32)
 
     def _gathered(self, parameters: Iterable[Any]) -> float:
         """How many numbers these are, once FSDP has gathered them. Experts stay spread over `ep`."""

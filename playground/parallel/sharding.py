@@ -50,6 +50,7 @@ def build_optimizer(model: Transformer, settings: OptimizerConfig, world: World)
         momentum=settings.momentum,
         coefficients=settings.coefficients,
         steps=settings.newton_schulz_steps,
+        ns_dtype=torch.bfloat16 if (world.precision, world.device.type) == ("bf16", "cuda") else None,  # slow on CPUs
     )
     optimizer.init_state()  # a checkpoint then has every key, whichever parameters have had a gradient
     return optimizer

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import zip_longest
 from typing import Any, Self, TypeVar
 
@@ -56,12 +57,17 @@ class World:
         """The world that this process was started in, laid out as the `parallel` keys say."""
         ranks = launched_ranks()
         check_layout(config, ranks, architecture or (None if config.model.source else config.model))
-        device = join(ranks)
+        timeout = timedelta(seconds=config.parallel.timeout)
+        device = join(ranks, timeout)
         best = "bf16" if device.type == "cuda" and torch.cuda.is_bf16_supported() else "fp32"
         precision = best if config.precision == "auto" else config.precision
         if ranks == 1:
             return cls(device, precision)
-        return cls(device, precision, dist.get_rank(), ranks, Meshes.of(Layout.of(config), ranks, device.type))
+        meshes = Meshes.of(Layout.of(config), ranks, device.type)
+        for mesh in (meshes.data, meshes.dense, meshes.expert):  # their groups do not inherit the timeout
+            for group in mesh.get_all_groups():
+                dist.distributed_c10d._set_pg_timeout(timeout, group)
+        return cls(device, precision, dist.get_rank(), ranks, meshes)
 
     @property
     def is_first(self) -> bool:

@@ -53,5 +53,5 @@ def refuse_changes(done: dict[StageName, Fingerprint], config: Config, contents:
         listed = "".join(f"\n  {key}: was {before}, is now {after}" for key, (before, after) in changes.items())
         raise InputError(
             f"{folder} holds a run whose finished work these changes would alter:{listed}\n"
-            f"Undo them to resume, or use a new --out. To go on from its weights, add model.source={folder}."
+            f"Undo them to resume, or use a new --out. There, model.source={folder} starts from this run's weights."
         )

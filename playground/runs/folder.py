@@ -1,6 +1,7 @@
 """A run folder: where each thing lives, and how it is rolled back to its last checkpoint."""
 
 import json
+import logging
 import os
 import re
 import shutil
@@ -15,8 +16,10 @@ from pydantic import TypeAdapter
 from playground.agent.episode import Episode
 from playground.config.schema import STAGES
 from playground.errors import InputError
-from playground.files import read_text, write_text
+from playground.files import RUN_MARK, read_text, write_text
 from playground.runs.checkpoint import RunState, delete_checkpoint
+
+log = logging.getLogger(__name__)
 
 EPISODE = TypeAdapter(Episode)
 LOCK = ".lock"
@@ -43,10 +46,9 @@ class RunFolder:
     def claimed(self) -> Iterator[None]:
         """Hold the folder for one run. Another run's folder can be resumed, but nothing else is written into."""
         try:
-            taken = [p for p in (self.config, self.tokenizer, self.metrics, self.rollouts, self.summary) if p.exists()]
-            if taken and not self.checkpoints.is_dir():
-                raise InputError(f"{self.path} is not a run folder, but has a {taken[0].name}. Choose another --out.")
+            self._refuse_if_occupied()
             self.checkpoints.mkdir(parents=True, exist_ok=True)
+            (self.path / RUN_MARK).touch()
             lock = FileLock(self.path / LOCK, timeout=0).acquire()
         except Timeout:
             raise InputError(f"{self.path} is in use by another run. Wait for it, or choose another --out.") from None
@@ -54,6 +56,17 @@ class RunFolder:
             raise InputError(f"{self.path}: cannot write a run here: {error.strerror}. Choose another --out.") from None
         with lock:
             yield
+
+    def _refuse_if_occupied(self) -> None:
+        if self.saved():
+            return
+        if (self.path / RUN_MARK).exists():
+            if self.summary.exists():
+                raise InputError(f"{self.path} holds a finished run without its checkpoints. Choose another --out.")
+            return
+        ours = (self.config, self.tokenizer, self.metrics, self.rollouts, self.held_out, self.summary, self.report)
+        if taken := [path.name for path in ours if path.exists()]:
+            raise InputError(f"{self.path} is not a run folder, but has a {taken[0]}. Choose another --out.")
 
     def checkpoint(self, stage: str, step: int) -> Path:
         return self.checkpoints / f"{stage}-{step:06d}"
@@ -73,12 +86,15 @@ class RunFolder:
 
     def roll_back(self, state: RunState) -> None:
         """Forget what was logged after `state` was saved, because those steps will be taken again."""
-        for outdated in (self.stop_request, self.summary, self.report):
+        lines = self.metrics.read_text(encoding="utf-8").splitlines(keepends=True) if self.metrics.exists() else []
+        if len(lines) < state.metrics_lines:
+            log.warning("%s has lost %d of its lines.", self.metrics, state.metrics_lines - len(lines))
+            state.metrics_lines = len(lines)
+        write_text(self.metrics, "".join(lines[: state.metrics_lines]))
+        for outdated in (self.summary, self.report):
             outdated.unlink(missing_ok=True)
         for partial in self.checkpoints.glob(".*.partial"):
             shutil.rmtree(partial)
-        lines = self.metrics.read_text(encoding="utf-8").splitlines(keepends=True) if self.metrics.exists() else []
-        write_text(self.metrics, "".join(lines[: state.metrics_lines]))
         for path in self.rollouts.glob("*.jsonl"):
             if (_position(path.stem) or state.position) > state.position:
                 path.unlink()

@@ -75,7 +75,10 @@ def load_tokenizer(model: str | Path) -> PreTrainedTokenizerBase:
 def read_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
     if not (folder / "tokenizer.json").is_file():
         raise InputError(f"{folder}: there is no tokenizer.json. Save the model's tokenizer in this folder.")
-    return PreTrainedTokenizerFast.from_pretrained(folder)
+    try:
+        return PreTrainedTokenizerFast.from_pretrained(folder)
+    except Exception as error:  # the tokenizers library raises nothing more specific
+        raise InputError(f"{folder}: this tokenizer is damaged ({error}). Save or copy it again.") from None
 
 
 def check_vocabulary(architecture: Architecture, tokenizer: PreTrainedTokenizerBase, name: str | Path) -> None:

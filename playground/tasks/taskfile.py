@@ -1,8 +1,10 @@
 """Task files: JSON Lines, one task a line."""
 
+import ast
 import difflib
 import json
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,9 @@ from pydantic import ValidationError
 
 from playground.errors import InputError
 from playground.files import read_text, write_text
+from playground.tasks.runners.plain import TEST_FILE
 from playground.tasks.task import FORMAT, Task
+from playground.tasks.workspace import folders_of, to_bytes
 
 
 def load_tasks(path: str | Path) -> list[Task]:
@@ -23,6 +27,7 @@ def load_tasks(path: str | Path) -> list[Task]:
             continue
         try:
             task = locate(parse(line), Path(path))
+            check_tests(task)
             if lines.setdefault(task.id, number) != number:
                 raise ValueError(f"the id {task.id!r} is already on line {lines[task.id]}. Give each task its own")
         except (ValueError, OSError) as error:
@@ -78,6 +83,25 @@ def parse(line: str) -> Task:
     if not (task.tests or task.fail_to_pass or task.pass_to_pass or task.command):
         raise ValueError("'tests' is empty, so nothing could solve this task. Add a test file")
     return task
+
+
+def check_tests(task: Task) -> None:
+    """Refuse a task that no answer could solve."""
+    if task.command:
+        return
+    listed = [node.partition("::")[0] for node in task.fail_to_pass + task.pass_to_pass]
+    if not listed and not any(re.search(r"def test|class Test|TestCase", text) for text in task.tests.values()):
+        raise ValueError("'tests' defines no test. Put its checks in a function such as `def test_it():`")
+    if unknown := [path for path in listed if path not in task.tests]:
+        files = {*task.workspace(), *task.tests, *task.solution}
+        if missing := sorted(set(unknown) - files - {folder for path in files for folder in folders_of(path)}):
+            raise ValueError(f"a required test is in {missing[0]!r}, but the task has no such file. Check the name")
+    for path, text in task.tests.items():
+        if TEST_FILE.fullmatch(path) and not task.python:  # another interpreter may know newer syntax
+            try:
+                ast.parse(to_bytes(text))
+            except SyntaxError as error:
+                raise ValueError(f"line {error.lineno} of {path!r} is not valid Python: {error.msg}") from None
 
 
 def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

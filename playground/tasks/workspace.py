@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from playground.errors import InputError
+from playground.files import RUN_MARK
 
 Files = dict[str, str | bytes]  # bytes only for what is not UTF-8
 
@@ -17,6 +18,7 @@ MAX_NAME_BYTES, MAX_PATH_BYTES = 255, 768  # with the sandbox's folder in front,
 LEFT_OUT = re.compile(
     r"\.(git|hg|svn|tox|nox|hypothesis|pytype|pyre|coverage|\w+_cache)|__pycache__|.*\.(py[co]|class)"
 )
+MARKS = ("pyvenv.cfg", RUN_MARK)  # of a virtual environment, and of a run folder, which holds hidden tests
 
 
 @functools.lru_cache(maxsize=4096)
@@ -88,13 +90,15 @@ def digest(*parts: str | Mapping[str, str | bytes]) -> str:
 
 
 def read_folder(root: Path) -> Files:
-    """The files under `root`, less history, caches and virtual environments. A link counts only as one of those."""
+    """The files under `root`, less history, caches, environments and runs. A link counts only as one of those."""
     root = root.resolve()
     if not root.is_dir():
         raise InputError(f"{root}: no such folder. Check the task's repo.")
     paths: list[Path] = []
     for folder, folders, names in os.walk(root):
-        folders[:] = [n for n in folders if not (LEFT_OUT.fullmatch(n) or Path(folder, n, "pyvenv.cfg").exists())]
+        folders[:] = [
+            n for n in folders if not (LEFT_OUT.fullmatch(n) or any(Path(folder, n, m).exists() for m in MARKS))
+        ]
         paths += [Path(folder, name) for name in names if not LEFT_OUT.fullmatch(name)]
     try:
         real = {path: from_bytes(path.read_bytes()) for path in paths if not path.is_symlink() and path.is_file()}

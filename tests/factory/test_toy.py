@@ -83,6 +83,17 @@ def test_long_tasks_lose_their_list_of_files_under_truncation(make_agent, chat):
         assert json.loads(last_edit.call.arguments)["path"] not in chat.decode(episode.context(last_edit))
 
 
+def test_a_policy_that_searches_again_needs_no_note(make_agent, chat):
+    """The limit that docs/recipe.md states: what truncation loses can be looked up again."""
+    task = make_task("refactor", 8, 0)
+    script = plain_script(task)
+    script.steps.insert(7, script.steps[0])
+    episode = make_agent("agent.overflow=truncate").play(task, script.policy(chat))
+    edits = [turn for turn in episode.turns if turn.call.name == "edit"]
+    assert all(json.loads(turn.call.arguments)["path"] in chat.decode(episode.context(turn)) for turn in edits)
+    assert episode.solved
+
+
 def test_no_lesson_shows_the_cure_for_the_missing_tool(make_agent, chat):
     task = make_task("navigation", 1, 0)
     episode = make_agent().play(task, plain_script(task).policy(chat))

@@ -5,7 +5,10 @@ import torch
 from torch.testing import assert_close
 
 from playground.errors import InputError
+from playground.model.architecture import Architecture
 from playground.model.sampler import Sampler, choose, sample
+from playground.model.transformer import Transformer
+from playground.seeds import seed_at
 
 
 def check_against_a_full_pass(model, prompt, completion, temperature):
@@ -161,3 +164,15 @@ def test_a_diverged_model_is_reported(model):
     model.head.weight.data[0] = torch.nan
     with pytest.raises(FloatingPointError, match="not finite"):
         sample(model, [[1]])
+
+
+def test_a_cap_on_prefill_delays_prompts_and_changes_no_sample():
+    model, prompts = Transformer(Architecture()), [[1] * 9, [2] * 30, [3] * 4]
+    sampler, done, first_ticks = Sampler(model, prefill_tokens=12), {}, []
+    for i, prompt in enumerate(prompts):
+        sampler.submit(i, prompt, max_new_tokens=1, seed=seed_at(0, i))
+    while sampler.busy:
+        done |= (finished := sampler.tick())
+        first_ticks.append(sorted(finished))
+    assert first_ticks == [[0, 2], [1]]
+    assert [done[i].tokens for i in range(3)] == [completion.tokens for completion in sample(model, prompts, 1)]

@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import traceback
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
@@ -36,6 +37,7 @@ from playground.muon.sharded import ShardedMuon
 from playground.parallel import World
 from playground.parallel.layout import Layout
 from playground.parallel.sharding import empty_model
+from playground.parallel.world import Meshes
 from playground.runs.checkpoint import RunState, load_tensors, named_tensors, save_checkpoint
 from playground.runs.models import Source
 from playground.stages.columns import Columns
@@ -121,6 +123,9 @@ def worlds(layout, *overrides):
     config = load_config(None, [*BASE, *overrides, *str(layout).split()])
     if layout not in WORLDS:
         WORLDS[layout] = World.launched(config)
+    if ranks == 1 and not dist.is_initialized():  # so that one GPU still runs FSDP2, DTensor and NCCL
+        dist.init_process_group()
+        WORLDS[layout] = replace(WORLDS[layout], meshes=Meshes.of(layout, 1, WORLDS[layout].device.type))
     world = WORLDS[layout]
     return (
         config,
@@ -129,7 +134,7 @@ def worlds(layout, *overrides):
     )
 
 
-WORLDS = {}
+WORLDS, EXPECTED = {}, {}
 
 
 def new_module(config, world, sequences, prepare=None):
@@ -166,7 +171,10 @@ def same_step(layout, *overrides, sequences=None, prepare=None):
     """Without `sequences`, on the recorded RL batch."""
     config, world, alone = worlds(layout, *overrides)
     metrics, grads, tensors = one_step(new_module(config, world, sequences, prepare))
-    expected_metrics, expected_grads, expected_tensors = one_step(new_module(config, alone, sequences, prepare))
+    plain = load_config(None, BASE).model_copy(update={"model": config.model})  # no recomputation, and no chunks
+    if (key := (plain.model, id(sequences), prepare)) not in EXPECTED:
+        EXPECTED[key] = one_step(new_module(plain, alone, sequences, prepare))
+    expected_metrics, expected_grads, expected_tensors = EXPECTED[key]
     torch.testing.assert_close(metrics, expected_metrics, atol=1e-5, rtol=0)
     assert sequences is not None or metrics["hinted_tokens"]
     for name, grad in grads.items():  # relative to each gradient's size too, since most are far below 1
@@ -245,13 +253,14 @@ def checkpoints(out):
         wrapped = named_tensors({"model": torch.compile(module.model), **module.companions}, module.optimizer)
         save_checkpoint(out / f"rl-{step}", state, wrapped, world)
         for other in (worlds(*LAYOUTS["shards cut through experts"])[1], worlds(Layout(ep=2))[1], alone):
-            loaded = training_tensors(new_module(config, other, None))
-            for tensor in loaded.values():
+            tensors = training_tensors(loaded := new_module(config, other, None))
+            for tensor in tensors.values():
                 local(tensor).fill_(torch.nan)
-            load_tensors(out / f"rl-{step}", loaded)
-            assert_same(loaded, training_tensors(expected), atol=1e-5, rtol=0)
-        fit(module, [])
-        fit(expected, [])
+            load_tensors(out / f"rl-{step}", tensors)
+            assert_same(tensors, training_tensors(expected), atol=1e-5, rtol=0)
+        if step == 0:  # the run that was loaded on one process goes on as the sharded one does
+            fit(module, [])
+            fit(expected := loaded, [])
 
 
 def hugging_face_folder(out):
@@ -263,11 +272,13 @@ def hugging_face_folder(out):
 
 def bf16(out):
     config, world, _ = worlds(*LAYOUTS["everything, recomputed"], "precision=bf16")
-    _, grads, tensors = one_step(new_module(config, world, text(*[30] * 8)))
-    _, expected, _ = one_step(new_module(config, World(world.device, "fp32"), text(*[30] * 8)))
+    _, grads, tensors = one_step(module := new_module(config, world, None))
+    _, expected, _ = one_step(new_module(config, World(world.device, "fp32"), None))
     assert {tensor.dtype for tensor in (*grads.values(), *tensors.values())} == {torch.float32}
-    name = "decoder.blocks.0.attention.out.weight"
-    assert 1e-4 < (grads[name].full_tensor() - expected[name]).norm() / expected[name].norm() < 0.2
+    for name, grad in grads.items():
+        assert 1e-4 < (grad.full_tensor() - expected[name]).norm() / expected[name].norm() < 0.2, name
+    agent = module.stage.agent.with_limits(max_turn_tokens=3)
+    assert agent.rollouts(module.model, [make_task("api", 1, 0)], [0], 1.0)[0].turns
 
 
 def planned_memory(out):
@@ -311,11 +322,11 @@ for check in (
     CHECKS[check.__name__.replace("_", " ")] = check
 
 
-def main(out, only=""):
+def main(out, *only):
     """A check that fails on some ranks alone would leave the others waiting, so the first failure ends the launch."""
     torch.set_num_threads(1)
     for name, check in CHECKS.items():
-        if only in name:
+        if not only or name in only:
             try:
                 check(out)
             except Exception:

@@ -17,7 +17,7 @@ from playground.parallel.launch import accelerate_command, free_port
 from playground.runs.folder import RunFolder
 
 SHORT = ["warm_start.steps=4", "rl.steps=2", "eval.count=6", "eval.every=0", "agent.max_episode_tokens=12"]
-SHORT += ["checkpoint.every=1", "model.hidden=32"]
+SHORT += ["checkpoint.every=2", "checkpoint.keep=9", "model.hidden=32"]
 ENDLESS = [
     "stages=[pretrain]",
     "pretrain.steps=100000",
@@ -66,14 +66,16 @@ def test_eight_ranks_run_the_same_experiment_as_one(eight_ranks, smoke, tmp_path
 
 def test_a_checkpoint_of_eight_ranks_resumes_on_one(eight_ranks, smoke, tmp_path):
     folder = RunFolder(shutil.copytree(eight_ranks.path, tmp_path / "run"))
-    shutil.rmtree(folder.checkpoint("rl", 2))  # that leaves the middle of RL, with its optimizer and teacher
+    for checkpoint in folder.saved()[5:]:
+        shutil.rmtree(checkpoint)
+    assert folder.saved()[-1].name == "warm_start-000002"  # its next two losses need the weights and the optimizer
     run(load_config(smoke, SHORT), folder.path)
     assert_alike(folder, eight_ranks, ranks=1)
 
 
 def test_it_resumes_on_two_machines(eight_ranks, smoke, tmp_path, experiments):
     folder = RunFolder(shutil.copytree(eight_ranks.path, tmp_path / "run"))
-    for checkpoint in folder.saved()[1:]:  # that leaves the end of pretraining
+    for checkpoint in folder.saved()[3:]:  # that leaves step 6 of pretraining's 8
         shutil.rmtree(checkpoint)
     launch = [sys.executable, "-m", "accelerate.commands.launch", f"--config_file={experiments}/accelerate/nodes.yaml"]
     launch += [
@@ -161,6 +163,17 @@ def test_a_job_survives_sigterm_a_dead_rank_and_preemption(smoke, tmp_path, expe
     assert (tmp_path / "scontrol.txt").read_text().endswith("requeue 7\n")
     assert folder.saved()[-1] == folder.checkpoint("pretrain", job.steps())
     assert [line["step"] for line in folder.read_metrics()] == list(range(1, job.steps() + 1))
+
+
+def test_an_error_on_one_rank_ends_the_job(smoke, tmp_path):
+    (script := tmp_path / "one_fails.py").write_text(
+        "import os\nfrom playground import cli, module\n"
+        "if os.environ['RANK'] == '1':\n    module.learning_rate = lambda *_: 1 / 0\ncli.main()\n"
+    )
+    command = accelerate_command(2, [script, "run", smoke, *ENDLESS, "--out", tmp_path / "run"])
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert result.returncode != 0
+    assert "ZeroDivisionError" in result.stderr
 
 
 def test_a_launch_on_fewer_ranks_than_asked_for_is_an_error(smoke, tmp_path):

@@ -28,6 +28,10 @@ def test_kimi_fits_on_1024_gpus_and_not_on_8(experiments):
     assert "does NOT fit" in describe(small)
 
 
+def test_the_longest_sequences_set_the_peak_whichever_step_is_largest(experiments):
+    assert not planned(experiments / "cluster/node.yaml", 8, "pretrain={sequence_length: 131072, sequences: 8}")["fits"]
+
+
 @pytest.mark.parametrize(("name", "gpus"), [("cluster/node", 8), ("cluster/nodes", 32), ("toy", 1)])
 def test_the_shipped_sizes_fit(experiments, name, gpus):
     assert planned(experiments / f"{name}.yaml", gpus)["fits"]

@@ -151,3 +151,17 @@ def test_the_manuals_example(tmp_path):
     with Grader(trusted=True) as grader:
         assert grader.grade(task, task.workspace()).output in manual
         assert grader.grade(task, apply_patch(task.workspace(), blocks["diff"])).solved
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"tests": {"check.py": "assert 1"}}, "defines no test"),
+        ({"tests": {"test_a.py": "def test_a(:"}}, "line 1 of 'test_a.py' is not valid Python"),
+        ({"tests": {"test_a.py": "def test_a(): pass"}, "fail_to_pass": ["test_b.py::test_a"]}, "no such file"),
+    ],
+)
+def test_a_task_that_nothing_could_solve_is_refused(tmp_path, fields, message):
+    (tmp_path / "tasks.jsonl").write_text(json.dumps({"id": "a", "prompt": "p", "files": {}} | fields))
+    with pytest.raises(InputError, match=message):
+        load_tasks(tmp_path / "tasks.jsonl")

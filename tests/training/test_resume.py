@@ -14,8 +14,10 @@ import torch
 from safetensors.torch import load_file
 
 from playground import InputError, load_config, load_model, run
+from playground.errors import Stopped
 from playground.runs import checkpoint
 from playground.runs.folder import RunFolder
+from playground.tasks import load_tasks
 
 SHORT = ["pretrain.steps=4", "warm_start.steps=40", "rl.steps=3", "eval.count=4", "eval.every=0", "rl.groups=4"]
 SHORT += ["checkpoint.every=2", "checkpoint.keep=1"]
@@ -158,6 +160,22 @@ def test_stages_of_no_steps_still_measure_and_save(config, tmp_path):
     assert len(RunFolder(tmp_path).saved()) == 3
 
 
+def test_a_stop_file_saves_and_stops(config, straight, tmp_path):
+    (tmp_path / "STOP").touch()
+    with pytest.raises(Stopped, match="step 1 of pretrain"):
+        run(config("checkpoint.every=0"), tmp_path)
+    run(config("checkpoint.every=0"), tmp_path)
+    assert_same_run(tmp_path, straight)
+
+
+def test_a_run_inside_a_tasks_repo_stays_out_of_the_workspace(config, tmp_path):
+    task = {"id": "a", "prompt": "p", "repo": ".", "tests": {"test_a.py": "def test_a(): pass"}}
+    (tasks := tmp_path / "tasks.jsonl").write_text(json.dumps(task))
+    for _ in range(2):
+        run(config("stages=[rl]", "rl.steps=0", f"eval.tasks={tasks}"), tmp_path / "runs" / "a")
+    assert load_tasks(tasks)[0].workspace() == {}
+
+
 def test_bf16_trains(config, tmp_path):
     run(config("precision=bf16", "warm_start.steps=2", "pretrain.steps=1", "rl.steps=1", "eval.count=1"), tmp_path)
     assert 1e-5 < RunFolder(tmp_path).read_metrics()[-1]["logprob_gap"] < 0.1
@@ -165,9 +183,13 @@ def test_bf16_trains(config, tmp_path):
 
 def test_other_folders_are_never_written_into(config, straight, tmp_path):
     (tmp_path / "config.yaml").write_text("mine")
+    (tmp_path / "checkpoints").mkdir()
     with pytest.raises(InputError, match="not a run folder"):
         run(config(), tmp_path)
-    assert [path.name for path in tmp_path.iterdir()] == ["config.yaml"]
+    assert snapshot(tmp_path) == {tmp_path / "config.yaml": b"mine"}
+    emptied = shutil.copytree(straight, tmp_path / "emptied", ignore=shutil.ignore_patterns("*-0000??"))
+    with pytest.raises(InputError, match="finished run without its checkpoints"):
+        run(config("seed=5"), emptied)
     with RunFolder(straight).claimed(), pytest.raises(InputError, match="in use"):
         run(config(), straight)
 

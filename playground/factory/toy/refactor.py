@@ -1,7 +1,7 @@
 """Multi-file refactoring, after Cursor's example: move `fetch()` calls to a client, and leave streaming ones alone.
 
-Level n has n files to move. Which files they are shows only in the search result at the start of the episode, so once
-that has left the context, a note has to carry them.
+Level n has n files to move. The solver searches for them once. In a long task that result leaves the context before the
+last edit, and its note has to carry the rest.
 """
 
 from random import Random
