@@ -7,7 +7,7 @@ Same-shaped shards are stacked, and each stack is a task:
     3. Each rank orthogonalises those, so every matrix is done exactly once.
     4. A second all-to-all returns the slices, and an all-gather completes the replicas.
 
-Shards that already hold whole heads or experts skip steps 2 and 4's all-to-all. A task is a generator that yields
+Shards that already hold whole heads or experts skip both all-to-alls. A task is a generator that yields
 whenever it has to wait for the network, so that the others can compute meanwhile.
 """
 
@@ -50,11 +50,11 @@ class Cut:
     """The rows of each matrix that each shard holds, or None if all of them hold whole blocks."""
 
     @classmethod
-    def of(cls, parameter: Any, method: Method) -> "Cut":
+    def of(cls, parameter: Any, block_rows: int) -> "Cut":
         mesh, height = parameter.device_mesh, parameter.shape[-2]
         replicas, shards = mesh.get_group(0), mesh.get_group(1)
         most = -(-height // shards.size())  # FSDP fills the first shards, and may leave the last ones empty
-        if parameter.placements[1].dim != parameter.ndim - 2 or most % method.shape[0] == 0:
+        if parameter.placements[1].dim != parameter.ndim - 2 or most % block_rows == 0:
             return cls(replicas, shards, None)
         return cls(replicas, shards, tuple(min(most, max(height - i * most, 0)) for i in range(shards.size())))
 
@@ -68,7 +68,7 @@ class ShardedMuon(Muon):
     def orthogonalise(self, params: Sequence[Tensor], directions: list[Tensor], methods: list[Method]) -> list[Tensor]:
         stacks = defaultdict(list)
         for i, (parameter, method) in enumerate(zip(params, methods, strict=True)):
-            stacks[parameter.shape, method, Cut.of(parameter, method)].append(i)
+            stacks[parameter.shape, method, Cut.of(parameter, method.shape[0])].append(i)
 
         updates = list(directions)
         tasks: list[Task] = []
@@ -89,36 +89,46 @@ class ShardedMuon(Muon):
         if cut.rows is None:
             mine = self._compute(number, mine, method)
         else:
-            per_shard, width = shares(len(mine), cut.shards.size(), first=number), mine.shape[-1]
-            owned = per_shard[cut.shards.rank()]
-            slices = [count * mine.shape[1] for count in per_shard]  # rows that I hold of each rank's matrices
-            parts = [owned * rows for rows in cut.rows]  # rows that each rank holds of mine
-
-            received = mine.new_empty(sum(parts), width)
-            sent = mine.reshape(-1, width)
-            yield self._watch(
-                number, "all-to-all", dist.all_to_all_single(received, sent, parts, slices, cut.shards, True)
-            )
-            whole = torch.cat(
-                [p.view(owned, r, width) for p, r in zip(received.split(parts), cut.rows, strict=True)], 1
-            )
-            whole = self._compute(number, whole, method)
-            results = torch.cat([part.reshape(-1, width) for part in whole.split(list(cut.rows), 1)])
-            yield self._watch(
-                number, "all-to-all", dist.all_to_all_single(sent, results, slices, parts, cut.shards, True)
-            )
-            mine = sent.view_as(mine)
-
+            mine = yield from self._exchange(number, mine, method, cut.shards, cut.rows)
         if cut.replicas.size() > 1:
-            padded = mine.new_zeros(max(per_replica), *mine.shape[1:])
-            padded[: len(mine)] = mine
-            gathered = [torch.empty_like(padded) for _ in per_replica]
-            # An empty shard has nothing to gather, but must still take its turn, to keep all ranks' tasks in order.
-            work = dist.all_gather(gathered, padded, cut.replicas, async_op=True) if padded.numel() else None
-            yield work and self._watch(number, "all-gather", work)
-            mine = torch.cat([part[:count] for part, count in zip(gathered, per_replica, strict=True)])
+            mine = yield from self._complete(number, mine, per_replica, cut.replicas)
         for i, update in zip(members, mine.view_as(local), strict=True):
             updates[i] = update
+
+    def _exchange(
+        self, number: int, slices: Tensor, method: Method, group: dist.ProcessGroup, rows: tuple[int, ...]
+    ) -> Generator[Any, None, Tensor]:
+        """Orthogonalise matrices of which this rank holds the slices (matrices, rows[rank], n)."""
+        count, height, width = slices.shape
+        per_shard = shares(count, group.size(), first=number)
+        owned = per_shard[group.rank()]
+        held = [matrices * height for matrices in per_shard]  # rows that I hold of each rank's matrices
+        needed = [owned * its_rows for its_rows in rows]  # rows that each rank holds of mine
+
+        flat, received = slices.flatten(0, 1), slices.new_empty(sum(needed), width)
+        work = dist.all_to_all_single(received, flat, needed, held, group, async_op=True)
+        yield self._watch(number, "all-to-all", work)
+
+        parts = [part.view(owned, its_rows, width) for part, its_rows in zip(received.split(needed), rows, strict=True)]
+        whole = self._compute(number, torch.cat(parts, dim=1), method)
+        results = torch.cat([part.flatten(0, 1) for part in whole.split(list(rows), dim=1)])
+
+        work = dist.all_to_all_single(flat, results, held, needed, group, async_op=True)
+        yield self._watch(number, "all-to-all", work)
+        return flat.view_as(slices)
+
+    def _complete(
+        self, number: int, mine: Tensor, counts: list[int], group: dist.ProcessGroup
+    ) -> Generator[Any, None, Tensor]:
+        """Join this replica's results with those of the others."""
+        padded = mine.new_zeros(max(counts), *mine.shape[1:])
+        padded[: len(mine)] = mine
+        gathered = [torch.empty_like(padded) for _ in counts]
+        if padded.numel():
+            yield self._watch(number, "all-gather", dist.all_gather(gathered, padded, group, async_op=True))
+        else:
+            yield None  # an empty shard still takes its turn, to keep all ranks' tasks in the same order
+        return torch.cat([part[:count] for part, count in zip(gathered, counts, strict=True)])
 
     def _compute(self, number: int, matrices: Tensor, method: Method) -> Tensor:
         if not matrices.numel():

@@ -16,7 +16,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from playground.config import Config
 from playground.local import local
 from playground.model.architecture import Architecture
-from playground.muon.blocks import Method, block_shape
+from playground.muon.blocks import block_shape
 from playground.muon.sharded import Cut
 from playground.parallel.costs import count_parameters
 from playground.parallel.layout import Layout, check_layout
@@ -111,73 +111,54 @@ class Planner:
 
     def phases(self) -> dict[str, dict[str, float]]:
         """What comes and goes. Only the largest phase adds to the peak."""
-        config, arch = self.config, self.arch
-        outer = self._gathered([*self.model.decoder.embedding.parameters(), *self.model.head.parameters()])
-        block = max(self._gathered(block.parameters()) for block in self.model.decoder.blocks)
-        muon = _bytes(
-            p for group in self.optimizer.param_groups if group["algorithm"] == "muon" for p in group["params"]
-        )
-        phases: dict[str, dict[str, float]] = {
-            "training": {
-                # One block is in use while the next is fetched. A unit's gradients are copied to fp32 to be summed.
-                "gathered_weights": (outer + 2 * block) * self.width,
-                "unsharded_gradients": (outer + block) * self.width + max(outer, block) * FP32,
-                "activations": max(map(self._activations, self.steps)),
-                "logits": 3
-                * min(config.parallel.logit_tokens, max(step.micro_tokens for step in self.steps))
-                * arch.vocab_size
-                * FP32,
-            },
-            "muon_step": {"directions_and_updates": 2 * muon},
-        }
-        if "rl" in config.stages:
-            episodes = max(
-                math.ceil(config.rl.groups / self.gpus) * config.rl.group_size, config.eval.count / self.gpus
-            )
-            per_token = arch.layers * (arch.kv_rank + arch.rope_dim) * self.width
-            prefill = max(config.parallel.micro_batch_tokens, config.agent.context)
-            absorbed = 3 * arch.heads * (arch.kv_rank + arch.rope_dim)
-            phases["rollouts"] = {
-                "gathered_weights": self._gathered(self.model.parameters()) * self.width,
-                "prefill": prefill * (self._block(keys=0) + absorbed + 2 * config.agent.context) * self.width,
-                # While the cache grows by half, the old one is still there.
-                "cache": 2.5 * min(episodes, config.parallel.rollouts) * config.agent.context * per_token,
-            }
-        return phases
+        muon_weights = _bytes(parameter for parameter, _ in self._muon_parameters())
+        phases = {"training": self._training(), "muon_step": {"directions_and_updates": 2.0 * muon_weights}}
+        return phases | ({"rollouts": self._rollouts()} if "rl" in self.config.stages else {})
 
     def traffic(self) -> dict[str, float]:
         """What a GPU receives in the training passes and the optimizer of the largest step."""
-        arch, layout = self.arch, self.layout
-        passes = 3 if self.config.parallel.recompute else 2  # forward, perhaps again, and backward
+        arch, layout, parameters = self.arch, self.layout, list(self.model.parameters())
         step = max(self.steps, key=lambda step: step.micro_tokens * step.micro_batches)
-        tokens = step.micro_tokens * step.micro_batches
-        missing = self._gathered(self.model.parameters()) - _bytes(self.model.parameters()) / FP32
-        traffic = {
+        passes = 3 if self.config.parallel.recompute else 2  # forward, perhaps again, and backward
+        per_feature = passes * step.micro_tokens * step.micro_batches * self.width
+        missing = self._gathered(parameters) - _bytes(parameters) / FP32
+        routed = 2 * arch.moe_layers * arch.active_experts * arch.hidden  # there and back
+        return {
             "weight_all_gather": 2 * step.micro_batches * missing * self.width,
             "gradient_reduce_scatter": step.micro_batches * missing * FP32,
-            "replica_all_reduce": sum(2 * _bytes([p]) * _others(_mesh_size(p, 0)) for p in self.model.parameters()),
-            "expert_all_to_all": 2
-            * passes
-            * arch.moe_layers
-            * tokens
-            * arch.active_experts
-            * arch.hidden
-            * self.width
-            * _others(layout.ep),
-            "context_all_gather": passes
-            * arch.layers
-            * tokens
-            * (layout.cp - 1)
-            * (arch.kv_rank + arch.rope_dim)
-            * self.width,
-            "muon": 0.0,
+            "replica_all_reduce": sum(2 * _bytes([p]) * _others(_mesh_size(p, 0)) for p in parameters),
+            "expert_all_to_all": per_feature * routed * _others(layout.ep),
+            "context_all_gather": per_feature * arch.layers * (arch.kv_rank + arch.rope_dim) * (layout.cp - 1),
+            "muon": sum(_muon_traffic(*pair) for pair in self._muon_parameters()) if self.gpus > 1 else 0,
         }
-        for group in self.optimizer.param_groups:
-            for p in group["params"] if group["algorithm"] == "muon" and self.gpus > 1 else []:
-                method = Method(block_shape(p.shape, group["row_blocks"], group["flatten"]), "classic", 0, None)
-                exchanged = 2 * _others(_mesh_size(p, 1)) / _mesh_size(p, 0) if Cut.of(p, method).rows else 0
-                traffic["muon"] += _bytes([p]) * (exchanged + _others(_mesh_size(p, 0)))
-        return traffic
+
+    def _training(self) -> dict[str, float]:
+        outer = self._gathered([*self.model.decoder.embedding.parameters(), *self.model.head.parameters()])
+        block = max(self._gathered(block.parameters()) for block in self.model.decoder.blocks)
+        chunk = min(self.config.parallel.logit_tokens, max(step.micro_tokens for step in self.steps))
+        return {
+            # One block is in use while the next is fetched. A unit's gradients are copied to fp32 to be summed.
+            "gathered_weights": (outer + 2 * block) * self.width,
+            "unsharded_gradients": (outer + block) * self.width + max(outer, block) * FP32,
+            "activations": max(map(self._activations, self.steps)),
+            "logits": 3 * chunk * self.arch.vocab_size * FP32,
+        }
+
+    def _rollouts(self) -> dict[str, float]:
+        config, arch, context = self.config, self.arch, self.config.agent.context
+        wanted = max(math.ceil(config.rl.groups / self.gpus) * config.rl.group_size, config.eval.count / self.gpus)
+        episodes, latent = min(wanted, config.parallel.rollouts), arch.kv_rank + arch.rope_dim
+        per_prompt_token = self._block(keys=0) + 3 * arch.heads * latent + 2 * context
+        return {
+            "gathered_weights": self._gathered(self.model.parameters()) * self.width,
+            "prefill": max(config.parallel.micro_batch_tokens, context) * per_prompt_token * self.width,
+            # While the cache grows by half, the old one is still there.
+            "cache": 2.5 * episodes * context * arch.layers * latent * self.width,
+        }
+
+    def _muon_parameters(self) -> list[tuple[Any, dict[str, Any]]]:
+        groups = [group for group in self.optimizer.param_groups if group["algorithm"] == "muon"]
+        return [(parameter, group) for group in groups for parameter in group["params"]]
 
     def _step(self, sequences: int, length: int) -> Step:
         cp = self.layout.cp
@@ -216,6 +197,12 @@ def _pretend(config: Config, gpus: int) -> Iterator[World]:
         yield World(device, precision, 0, gpus, Meshes.of(Layout.of(config), gpus, "cpu"))
     finally:
         dist.destroy_process_group()
+
+
+def _muon_traffic(parameter: Any, group: dict[str, Any]) -> float:
+    replicas, shards = _mesh_size(parameter, 0), _mesh_size(parameter, 1)
+    is_cut = Cut.of(parameter, block_shape(parameter.shape, group["row_blocks"], group["flatten"])[0]).rows
+    return _bytes([parameter]) * ((2 * _others(shards) / replicas if is_cut else 0) + _others(replicas))
 
 
 def _bytes(tensors: Iterable[Any]) -> int:
