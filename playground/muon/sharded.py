@@ -92,7 +92,7 @@ class ShardedMuon(Muon):
             mine = yield from self._exchange(number, mine, method, cut.shards, cut.rows)
         if cut.replicas.size() > 1:
             mine = yield from self._complete(number, mine, per_replica, cut.replicas)
-        for i, update in zip(members, mine.view_as(local), strict=True):
+        for i, update in zip(members, mine.reshape_as(local), strict=True):
             updates[i] = update
 
     def _exchange(

@@ -4,6 +4,7 @@ import json
 import os
 import runpy
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -45,3 +46,11 @@ def test_the_plan_counts_what_a_rank_really_holds(launched):
     config = load_config(None, measured["overrides"])
     planned = plan(config, config.model.architecture, measured["ranks"])["counted_gib"]
     assert {kind: planned[kind] * 2**30 for kind in measured["bytes"]} == pytest.approx(measured["bytes"], rel=0.01)
+
+
+def test_sharded_code_on_a_mesh_of_one(tmp_path):
+    """All that a single GPU can check of it."""
+    checks = ["rl: everything, recomputed", "bf16"]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=1"]
+    subprocess.run([*launcher, SCRIPT, tmp_path, *checks], check=True)
+    assert (tmp_path / "passed.txt").read_text().splitlines() == checks

@@ -1,9 +1,5 @@
 """`make gpu-check` runs these, beside the equivalence tests."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 
@@ -21,13 +17,6 @@ def test_a_gpu_gives_the_cpus_gradients():
         for at in ("cpu", "cuda")
     ]
     torch.testing.assert_close(*grads, atol=1e-4, rtol=1e-3)
-
-
-def test_sharded_code_on_one_gpu(tmp_path):
-    checks = ["rl: everything, recomputed", "bf16"]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=1"]
-    subprocess.run([*launcher, Path(__file__).with_name("ranks.py"), tmp_path, *checks], check=True)
-    assert (tmp_path / "passed.txt").read_text().splitlines() == checks
 
 
 def test_a_short_training_on_every_gpu(experiments, tmp_path):
