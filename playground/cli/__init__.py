@@ -1,0 +1,55 @@
+"""The verbs: parse, call, print. Each imports what it needs, so that `--help` answers at once."""
+
+import logging
+import os
+import re
+import signal
+import sys
+
+import typer
+
+from playground.cli import models, runs, tasks
+from playground.cli.common import is_first_rank, printable
+from playground.errors import InputError, Stopped
+
+app = typer.Typer(
+    help="The training recipe behind Cursor's Composer 2.5, as a research playground.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (runs.run, runs.report, runs.tokenize, runs.plan):
+    app.command()(command)
+app.command("eval")(models.evaluate)
+app.add_typer(tasks.app, name="tasks")
+
+
+def main() -> None:
+    logger = logging.getLogger("playground")
+    logger.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
+    logger.handlers = [logging.StreamHandler()]
+    try:
+        app(prog_name="playground")
+    except InputError as error:
+        _exit(2, f"Error: {error}")
+    except FloatingPointError as error:
+        _exit(1, f"Error: {error}")
+    except OSError as error:
+        if not error.filename:
+            raise
+        _exit(2, f"Error: {error.filename}: {error.strerror}. Check the path, its permissions and the free space.")
+    except Stopped:
+        _exit(128 + signal.SIGTERM, "")
+    except RuntimeError as error:
+        if not re.search("Connection (closed|reset)|Broken pipe|remote process exited", str(error)):
+            raise
+        _exit(1, "Error: another rank has died. Launch the run again to resume from its last checkpoint.")
+
+
+def _exit(status: int, message: str) -> None:
+    sys.stderr.write(message and printable(message) + "\n")  # in one piece, since ranks share the terminal
+    if "WORLD_SIZE" in os.environ:  # a tidy exit would wait for ranks that may be stuck in a collective
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)
