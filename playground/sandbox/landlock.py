@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import struct
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from .linux import call
@@ -17,32 +18,35 @@ SOFTWARE = ["bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share
 SYSTEM = [
     *["/etc/ld.so.cache", "/etc/localtime", "/etc/mime.types", "/etc/os-release", "/etc/passwd", "/etc/ssl/certs"],
     *["/dev/random", "/dev/urandom", "/dev/zero", "/proc/cpuinfo", "/proc/meminfo", "/sys/devices/system/cpu"],
+    "/etc/ssl/openssl.cnf",  # Node stops if this exists and cannot be read
 ]
+JAVA_SETTINGS = "java*"  # in /etc, where distributions move part of each JDK
 
 
 def abi() -> int:
     return call("syscall", CREATE_RULESET, None, 0, 1)
 
 
-def readable_paths() -> list[Path]:
+def readable_paths(software: Sequence[str] = ()) -> list[Path]:
     """Never a whole prefix, nor all of `sys.path`: projects live in /usr/src, and editable installs point at them."""
     prefixes = {"/", "/usr", "/usr/local", sys.prefix, sys.base_prefix}
     paths = [Path(prefix, name) for prefix in prefixes for name in SOFTWARE]
     paths += [Path(entry) for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
-    return sorted({path.resolve() for path in [*paths, *map(Path, SYSTEM)] if path.exists()})
+    paths += [*map(Path, [*SYSTEM, *software]), *Path("/etc").glob(JAVA_SETTINGS)]
+    return sorted({path.resolve() for path in paths if path.exists()})
 
 
 class Landlock:
     """Opens the readable paths once, so that confining each child takes only a few system calls."""
 
-    def __init__(self, abi: int) -> None:
+    def __init__(self, abi: int, software: Sequence[str] = ()) -> None:
         # Only the rights that a ruleset names are denied, and a kernel refuses names that it does not know.
         self.all_rights = (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(abi, 16)) - 1
         scopes = 0b11 if abi >= SCOPE_ABI else 0  # signals and abstract sockets stay inside the sandbox
         self.ruleset = struct.pack("QQQ", self.all_rights, 0, scopes)
         self.rules = [rule(os.devnull, READ_FILE | WRITE_FILE)]
         self.rules += [
-            rule(path, EXECUTE | READ_FILE | (READ_DIR if path.is_dir() else 0)) for path in readable_paths()
+            rule(path, EXECUTE | READ_FILE | (READ_DIR if path.is_dir() else 0)) for path in readable_paths(software)
         ]
 
     def confine(self, folder: str) -> None:

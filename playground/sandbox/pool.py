@@ -10,8 +10,8 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -42,6 +42,9 @@ class Limits:
     processes: int = 128  # alive at once, threads included
     file_mb: int = 256
     output_bytes: int = 1 << 16
+    may_reserve: bool = False  # limit only writable memory: the JVM and Node reserve gigabytes that they never touch
+    changed_mb: int = 16  # of the changed files that are brought back, together
+    changed_files: int = 2000
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Result:
     output_cut: bool
     report: bytes  # what the program wrote to its report descriptor
     folder: str  # where it ran, now removed
+    changes: dict[str, bytes | None] = field(default_factory=dict)  # those asked for; None for a deleted file
+    changes_cut: bool = False
 
 
 @functools.cache
@@ -70,22 +75,34 @@ class Sandbox:
 
     `program` is a trusted Python file. Each worker calls its `prepare()` once, unconfined, to do the slow imports.
     That returns `main(request, report)`, which is called in the sandbox with a file descriptor for its findings.
-    `abi` holds Landlock to an older version, to test what older kernels get.
+    `abi` holds Landlock to an older version, to test what older kernels get. `software` is readable beside the
+    system's own, and its `bin` folders are on PATH.
     """
 
     def __init__(
-        self, program: Path, *, python: str = sys.executable, isolated: bool = True, workers: int = 2, abi: int = 0
+        self,
+        program: Path,
+        *,
+        python: str = sys.executable,
+        isolated: bool = True,
+        workers: int = 2,
+        abi: int = 0,
+        software: Sequence[Path] = (),
     ) -> None:
-        call = f"serve({'_program.' + program.stem!r}, {isolated}, {abi}, {os.getpid()})"
+        call = f"serve({'_program.' + program.stem!r}, {isolated}, {abi}, {os.getpid()}, {list(map(str, software))})"
         command = bootstrap(python, call, _program=str(program.absolute().parent))
-        self._workers = [Worker(command) for _ in range(workers)]
+        programs = [path for path in software if path.name == "bin"]
+        self._workers = [Worker(command, programs) for _ in range(workers)]
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()  # last in, first out: a lone caller starts only one
         for idle in self._workers:
             self._idle.put(idle)
 
-    def run(self, files: Mapping[str, bytes], request: Any, limits: Limits) -> Result:
-        """Run the program among `files`, whose paths must be clean and relative. `request` is plain data."""
-        job = {"files": dict(files), "request": request, "limits": vars(limits)}
+    def run(self, files: Mapping[str, bytes], request: Any, limits: Limits, collect: str = "") -> Result:
+        """Run the program among `files`, whose paths must be clean and relative. `request` is plain data.
+
+        `collect` is a regular expression for the paths whose changes are brought back.
+        """
+        job = {"files": dict(files), "request": request, "limits": vars(limits), "collect": collect}
         chosen = self._idle.get()
         try:
             with contextlib.suppress(SandboxError):  # a worker that was killed from outside is replaced once
@@ -108,8 +125,8 @@ class Sandbox:
 class Worker:
     """One worker process, started when first needed and again after a failure."""
 
-    def __init__(self, command: list[str]) -> None:
-        self.command = command
+    def __init__(self, command: list[str], programs: Sequence[Path] = ()) -> None:
+        self.command, self.programs = command, programs
         self.process: subprocess.Popen[bytes] | None = None
         self.closed = False
 
@@ -134,7 +151,7 @@ class Worker:
 
     def start(self) -> subprocess.Popen[bytes]:
         environment = {
-            "PATH": f"{Path(self.command[0]).parent}:/usr/local/bin:/usr/bin:/bin",
+            "PATH": ":".join(map(str, [Path(self.command[0]).parent, *self.programs, "/usr/local/bin:/usr/bin:/bin"])),
             "LANG": "C.UTF-8",
             "TZ": "UTC",
             "PYTHONHASHSEED": "0",

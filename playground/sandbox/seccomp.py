@@ -80,6 +80,7 @@ class Seccomp:
             op(IF_AT_LEAST, FIRST_RECENT_CALL, 0, 1) + op(RETURN, ABSENT),
             rule("socketpair", REFUSE, 1, equals=2, mask=2),  # asyncio needs a stream pair; datagrams go anywhere
             rule("clone", REFUSE, 0, equals=0x10000000, mask=0x10000000),  # a new user namespace
+            rule("utimensat", IGNORE, 1, equals=0),  # on an open file, as by the `touch` command
             rule("utimensat", REFUSE, 2, equals=0),  # `Path.touch` creates a file only if this fails
             *(rule("ioctl", REFUSE, 1, request) for request in (0x40086602, 0x401C5820)),  # chattr
             *(rule(name, REFUSE) for name in REFUSED),

@@ -14,11 +14,12 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
 from . import landlock, linux, seccomp
+from .changes import read_changes
 
 TICK = 0.01  # seconds between looks at a running job
 REPORT_BYTES = 64 << 20
@@ -36,10 +37,10 @@ def receive(stream: IO[bytes]) -> Any:
     return marshal.loads(stream.read(int.from_bytes(stream.read(8), "big")))
 
 
-def isolation(abi: int | None = None) -> Callable[[str], None]:
+def isolation(abi: int | None = None, software: Sequence[str] = ()) -> Callable[[str], None]:
     """Drops our privileges, and returns a function that shuts the calling process into a folder, for good."""
     abi = abi or landlock.abi()
-    files, calls = landlock.Landlock(abi), seccomp.Seccomp(abi)
+    files, calls = landlock.Landlock(abi, software), seccomp.Seccomp(abi)
     linux.drop_privileges()
 
     def confine(folder: str) -> None:
@@ -59,7 +60,7 @@ def probe() -> None:
         sys.exit(f"it needs Linux 5.13 or later with Landlock and seccomp enabled ({error.strerror})")
 
 
-def serve(program: str, isolated: bool, abi: int | None, parent: int) -> None:
+def serve(program: str, isolated: bool, abi: int | None, parent: int, software: Sequence[str] = ()) -> None:
     """Answer jobs from standard input until the parent closes it or dies."""
     jobs, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -68,7 +69,7 @@ def serve(program: str, isolated: bool, abi: int | None, parent: int) -> None:
     if sys.platform == "linux":
         linux.prctl(linux.SET_CHILD_SUBREAPER, 1)  # orphans become ours to wait for
     main = importlib.import_module(program).prepare()
-    confine = isolation(abi) if isolated else lambda folder: None
+    confine = isolation(abi, software) if isolated else lambda folder: None
     set_limit(resource.RLIMIT_CORE, 0)
     sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = True, "1"
     gc.freeze()  # a collection in a child would otherwise copy every page of the heap
@@ -99,6 +100,8 @@ def run(job: dict, main: Callable, confine: Callable[[str], None], parent: int) 
         result["report"] = os.pread(report, min(os.fstat(report).st_size, REPORT_BYTES), 0)
         os.close(output)
         os.close(report)
+        if wanted := job.get("collect"):
+            result.update(read_changes(f"{folder}/work", job["files"], wanted, job["limits"]))
         return result
     finally:
         remove(folder)
@@ -133,7 +136,8 @@ def child(job: dict, main: Callable, confine: Callable[[str], None], output: int
         linux.libc.signal(signal.SIGTERM, None)  # back to the default, in a tenth of `signal.signal`'s time
         if sys.platform == "linux":
             linux.prctl(linux.SET_PDEATHSIG, signal.SIGKILL)
-            set_limit(resource.RLIMIT_AS, limits["memory_mb"] << 20)  # macOS does not enforce this one
+            memory = resource.RLIMIT_DATA if limits.get("may_reserve") else resource.RLIMIT_AS
+            set_limit(memory, limits["memory_mb"] << 20)  # macOS enforces neither
         set_limit(resource.RLIMIT_FSIZE, limits["file_mb"] << 20)
         os.chdir(f"{folder}/work")
         confine(folder)

@@ -3,6 +3,7 @@
 from playground.tasks.grader import FINAL_MESSAGE, Grader
 from playground.tasks.lint import Finding
 from playground.tasks.patch import apply_patch
+from playground.tasks.shell import ShellResult
 from playground.tasks.task import Task
 from playground.tasks.taskfile import load_tasks, save_tasks
 from playground.tasks.verdict import Verdict
@@ -13,6 +14,7 @@ __all__ = [
     "Files",
     "Finding",
     "Grader",
+    "ShellResult",
     "Task",
     "Verdict",
     "apply_patch",

@@ -17,6 +17,7 @@ from playground.sandbox import Limits, Result, Sandbox, SandboxError
 from playground.tasks.cache import Cache
 from playground.tasks.lint import Finding, Linter
 from playground.tasks.runners import plain
+from playground.tasks.shell import MAX_COMMAND_BYTES, SHELL, WORTH_KEEPING, ShellResult, shell_result
 from playground.tasks.task import HARNESS, Task
 from playground.tasks.verdict import Verdict, judge
 from playground.tasks.workspace import Files, clean_path, digest, folders_of, overlay, to_bytes
@@ -82,6 +83,14 @@ class Grader:
         """Run whatever tests the workspace itself holds. The task's hidden tests play no part."""
         return self._test(task, checked(files), None)
 
+    def shell(self, task: Task, files: Files, command: str) -> ShellResult:
+        """Run a shell command on a fresh copy of `files`, within the task's time limit."""
+        files = checked(files)
+        if "\0" in command or len(to_bytes(command)) > MAX_COMMAND_BYTES:
+            return ShellResult("the command is too long, or holds a null character", 126, files, timed_out=False)
+        arguments = [SHELL, "-c", command.encode(errors="replace").decode()]
+        return shell_result(self._execute(task, files, arguments, WORTH_KEEPING), files)
+
     def lint(self, files: Files) -> list[Finding]:
         """ruff's findings in the Python files among `files`, by path and line."""
         return self._linter.lint(files)
@@ -102,7 +111,9 @@ class Grader:
     ) -> Verdict:
         """Run the tests in `paths`, or with None those that pytest would find."""
         python = self._interpreter(task)
-        limits = Limits(seconds=self.timeout or task.timeout or Limits.seconds, memory_mb=self.memory_mb)
+        if task.command:
+            raise InputError(f"Task {task.id!r}: `command` is not supported yet. Give the task pytest tests instead.")
+        limits = self._limits(task)
         key = digest(files, repr((python, limits.seconds, paths, wanted, listed)))
         if (verdict := self._verdicts.get(key)) is None:
             result = self._run(python, {path: to_bytes(content) for path, content in files.items()}, paths, limits)
@@ -118,9 +129,16 @@ class Grader:
                 return result
         return self._sandbox(python, "with_pytest").run(files, paths, limits)
 
+    def _execute(self, task: Task, files: Files, arguments: list[str], collect: str) -> Result:
+        request = {"arguments": arguments, "memory_mb": self.memory_mb, "stdout_is_report": False}
+        contents = {path: to_bytes(content) for path, content in files.items()}
+        limits = replace(self._limits(task), may_reserve=True)
+        return self._sandbox(self._interpreter(task), "command").run(contents, request, limits, collect)
+
+    def _limits(self, task: Task) -> Limits:
+        return Limits(seconds=self.timeout or task.timeout or Limits.seconds, memory_mb=self.memory_mb)
+
     def _interpreter(self, task: Task) -> str:
-        if task.command:
-            raise InputError(f"Task {task.id!r}: `command` is not supported yet. Give the task pytest tests instead.")
         if not (python := self.python or task.python):
             return sys.executable
         if not (found := shutil.which(python)):
@@ -130,8 +148,13 @@ class Grader:
     def _sandbox(self, python: str, runner: str) -> Sandbox:
         with self._lock:
             if (python, runner) not in self._sandboxes:
-                made = Sandbox(RUNNERS / f"{runner}.py", python=python, isolated=self._isolate(), workers=self.workers)
-                self._sandboxes[python, runner] = made
+                self._sandboxes[python, runner] = Sandbox(
+                    RUNNERS / f"{runner}.py",
+                    python=python,
+                    isolated=self._isolate(),
+                    workers=self.workers,
+                    software=sandbox.toolchains() if runner == "command" else (),
+                )
             return self._sandboxes[python, runner]
 
     def _isolate(self) -> bool:

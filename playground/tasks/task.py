@@ -1,14 +1,15 @@
 """One task: what the agent is asked, what it sees, and how its work is judged."""
 
+import base64
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, field_validator
 
-from playground.tasks.workspace import Files, clean_path, digest, folders_of, overlay, read_folder
+from playground.tasks.workspace import Files, clean_path, digest, folders_of, from_bytes, overlay, read_folder
 
 FORMAT = 1
 
@@ -18,6 +19,26 @@ HARNESS = re.compile(f"(.*/)?({PYTEST_SETTINGS}|{START_UP})")
 TEST_CODE = re.compile(r"(.*/)?(test_[^/]*\.py|[^/]*_test\.py|tests?/.*)")
 
 
+def read_content(value: object) -> str | bytes | None:
+    if isinstance(value, dict) and value.keys() == {"base64"} and isinstance(value["base64"], str):
+        try:
+            value = base64.b64decode("".join(value["base64"].split()), validate=True)
+        except ValueError:
+            raise ValueError("this is not valid base64; encode the file again") from None
+    if isinstance(value, bytes):
+        return from_bytes(value)
+    if value is None or isinstance(value, str):
+        return value
+    raise ValueError('it should be a valid string, null, or {"base64": "..."} for a binary file')
+
+
+def write_content(content: str | bytes | None) -> Any:
+    return {"base64": base64.b64encode(content).decode()} if isinstance(content, bytes) else content
+
+
+Content = Annotated[str | bytes | None, PlainValidator(read_content), PlainSerializer(write_content)]
+
+
 class Task(BaseModel):
     """A line of a task file. docs/tasks.md describes each field."""
 
@@ -25,7 +46,7 @@ class Task(BaseModel):
 
     id: str = Field(min_length=1, coerce_numbers_to_str=True)
     prompt: str
-    files: dict[str, str | None] = Field(default_factory=dict)
+    files: dict[str, Content] = Field(default_factory=dict)
     repo: Path | None = None
     tests: dict[str, str] = Field(default_factory=dict)
     solution: dict[str, str | None] = Field(default_factory=dict)

@@ -18,16 +18,20 @@ from playground.tasks.task import FORMAT, Task
 from playground.tasks.workspace import folders_of, to_bytes
 
 
-def load_tasks(path: str | Path) -> list[Task]:
-    """The tasks in a file, with `repo` and `python` made absolute."""
+def load_tasks(path: str | Path, *, coding: bool = True) -> list[Task]:
+    """The tasks in a file, with `repo` and `python` made absolute.
+
+    Without `coding` they are for an environment of the user's own, and need only an id and a prompt.
+    """
     tasks: list[Task] = []
     lines: dict[str, int] = {}
     for number, line in enumerate(read_text(path, "task file").split("\n"), start=1):
         if not (line := line.strip().removeprefix("\ufeff")):  # joined files keep their byte-order marks
             continue
         try:
-            task = locate(parse(line), Path(path))
-            check_tests(task)
+            task = locate(parse(line, coding), Path(path))
+            if coding:
+                check_tests(task)
             if lines.setdefault(task.id, number) != number:
                 raise ValueError(f"the id {task.id!r} is already on line {lines[task.id]}. Give each task its own")
         except (ValueError, OSError) as error:
@@ -50,7 +54,7 @@ def save_tasks(tasks: Iterable[Task], path: str | Path) -> None:
     write_text(Path(path), "".join(lines))
 
 
-def parse(line: str) -> Task:
+def parse(line: str, coding: bool = True) -> Task:
     try:
         fields = json.loads(line, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
@@ -68,10 +72,11 @@ def parse(line: str) -> Task:
             cure = f"Did you mean {close[0]!r}? If not, move" if close else "Move"
             raise ValueError(f"unknown field {name!r}. {cure} it under 'info'")
     fields = {name: value for name, value in fields.items() if value is not None}  # tables export gaps as null
-    missing = [repr(name) for name in ("id", "prompt", "tests") if name not in fields]
-    missing += ["'files' or 'repo'"] if fields.keys().isdisjoint({"files", "repo"}) else []
+    missing = [repr(name) for name in ("id", "prompt", *["tests"] * coding) if name not in fields]
+    missing += ["'files' or 'repo'"] if coding and fields.keys().isdisjoint({"files", "repo"}) else []
     if missing:
-        raise ValueError(f"missing {' and '.join(missing)}. A task needs id, prompt, tests, and files or repo")
+        needed = "id, prompt, tests, and files or repo" if coding else "id and prompt"
+        raise ValueError(f"missing {' and '.join(missing)}. A task needs {needed}")
     try:
         task = Task(**fields)
     except ValidationError as error:
@@ -80,7 +85,7 @@ def parse(line: str) -> Task:
         raise ValueError(
             f"in {where}, {first['msg'].removeprefix('Value error, ').replace('Input', 'it', 1)}"
         ) from None
-    if not (task.tests or task.fail_to_pass or task.pass_to_pass or task.command):
+    if coding and not (task.tests or task.fail_to_pass or task.pass_to_pass or task.command):
         raise ValueError("'tests' is empty, so nothing could solve this task. Add a test file")
     return task
 

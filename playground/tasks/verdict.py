@@ -52,9 +52,7 @@ def describe(result: Result, tests: dict[str, str], reasons: dict[str, str]) -> 
     """What the code printed, a line for each failure, and the totals. The same files give the same text."""
 
     def scrub(text: str) -> str:
-        text = text.replace(f"{result.folder}/work/", "").replace(f"{result.folder}/work", ".")
-        text = re.sub(r"0x[0-9a-f]{8,}", "0x...", text.replace(result.folder, ".."))
-        return text.encode(errors="replace").decode()
+        return re.sub(r"0x[0-9a-f]{8,}", "0x...", without_places(text, result.folder))
 
     printed = scrub(result.output).strip()
     lines = [printed[:MAX_PRINTED]] if printed else []
@@ -67,3 +65,10 @@ def describe(result: Result, tests: dict[str, str], reasons: dict[str, str]) -> 
     counts = Counter(tests.values())
     totals = [f"{counts[kind]} {kind}" for kind in ("passed", "failed", "error", "skipped", "missing") if counts[kind]]
     return "\n".join([*lines, ", ".join(totals) or "no tests"])
+
+
+def without_places(text: str, folder: str) -> str:
+    """`text` with paths relative to the workspace, and without the JVM's notice of the options that we gave it."""
+    text = re.sub(r"Picked up JAVA_TOOL_OPTIONS: .*\n", "", text)
+    text = text.replace(f"{folder}/work/", "").replace(f"{folder}/work", ".").replace(folder, "..")
+    return text.encode(errors="replace").decode()

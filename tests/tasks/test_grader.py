@@ -233,8 +233,6 @@ def test_another_interpreter(grader, tmp_path):
 def test_check_refuses_what_cannot_be_graded(grader):
     with pytest.raises(InputError, match="no interpreter '/absent/python'"):
         grader.check([make(python="/absent/python")])
-    with pytest.raises(InputError, match="`command` is not supported"):
-        grader.check([make(command="npm test")])
     with Grader(trusted=True, python=sys.executable) as overriding:
         overriding.check([make(python="/absent/python")])
 

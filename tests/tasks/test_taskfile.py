@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playground.errors import InputError
+from playground.runs.fingerprint import tasks_hash
 from playground.tasks import Grader, Task, apply_patch, check_new_path, clean_path, load_tasks, overlay, save_tasks
 
 GOOD = {"id": "a", "prompt": "Fix café\u2028.", "files": {"a.py": "x = 1\r\n"}, "tests": {"test_a.py": "def test(): 0"}}
@@ -165,3 +166,26 @@ def test_a_task_that_nothing_could_solve_is_refused(tmp_path, fields, message):
     (tmp_path / "tasks.jsonl").write_text(json.dumps({"id": "a", "prompt": "p", "files": {}} | fields))
     with pytest.raises(InputError, match=message):
         load_tasks(tmp_path / "tasks.jsonl")
+
+
+def test_binary_files_travel_through_a_task_file(tmp_path):
+    task = Task(**GOOD | {"files": {"A.class": b"\xca\xfe\xba\xbe", "text": b"caf\xc3\xa9", "gone": None}})
+    save_tasks([task], tmp_path / "tasks.jsonl")
+    assert json.loads((tmp_path / "tasks.jsonl").read_text())["files"]["A.class"] == {"base64": "yv66vg=="}
+    assert load_tasks(tmp_path / "tasks.jsonl")[0].workspace() == {"A.class": b"\xca\xfe\xba\xbe", "text": "café"}
+    assert Task(**json.loads(json.dumps(task.model_dump()))) == task
+    (tmp_path / "tasks.jsonl").write_text(line(files={"a": {"base64": "?"}}))
+    with pytest.raises(InputError, match=r"'files'\['a'\], this is not valid base64"):
+        load_tasks(tmp_path / "tasks.jsonl")
+
+
+def test_a_task_keeps_the_fingerprint_that_runs_have_stored():
+    assert tasks_hash([Task(**GOOD)]) == "content 4f940d451e16eda0"
+
+
+def test_a_task_for_another_environment_needs_only_an_id_and_a_prompt(tmp_path):
+    (path := tmp_path / "tasks.jsonl").write_text('{"id": "a", "prompt": "2 + 2?", "info": {"answer": 4}}')
+    assert load_tasks(path, coding=False) == [Task(id="a", prompt="2 + 2?", info={"answer": 4})]
+    path.write_text('{"id": "a"}')
+    with pytest.raises(InputError, match=r"missing 'prompt'\. A task needs id and prompt"):
+        load_tasks(path, coding=False)

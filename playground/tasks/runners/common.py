@@ -13,9 +13,13 @@ RESERVED = {"pytest", "_pytest", "pluggy", "os", "io", "abc", "codecs", "encodin
 RESERVED.update(sys.builtin_module_names)
 
 
+def import_roots() -> list[str]:
+    return [os.getcwd(), *([os.path.abspath("src")] if os.path.isdir("src") else [])]
+
+
 def enter_workspace(test_folders: set[str]) -> set[str]:
     """Make imports work as under `python -m pytest` in a new process. Returns the workspace's top-level modules."""
-    roots = [os.getcwd(), *([os.path.abspath("src")] if os.path.isdir("src") else [])]
+    roots = import_roots()
     sys.path[:0] = roots
     os.environ["PYTHONPATH"] = os.pathsep.join(roots)
     sys.stdin = open(os.devnull, "w")  # noqa: SIM115 (reading it raises OSError, as under pytest)

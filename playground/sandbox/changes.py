@@ -1,0 +1,41 @@
+"""What a finished job did to its files. The worker is not confined, so it never follows a link that the job left."""
+
+# ruff: noqa: PTH123 (pathlib cannot refuse links)
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+
+
+def read_changes(root: str, given: dict[str, bytes], wanted: str, limits: dict) -> dict:
+    """The new and changed files whose paths match `wanted`, and None for each given file that has gone."""
+    present = set(regular_files(root))
+    changes: dict[str, bytes | None] = dict.fromkeys(sorted(given.keys() - present))
+    room, count, cut = limits["changed_mb"] << 20, limits["changed_files"], False
+    # The given files come first, so that a flood of new ones cannot crowd out an edit.
+    for path in sorted(filter(re.compile(wanted, re.DOTALL).fullmatch, present), key=lambda p: (p not in given, p)):
+        with contextlib.suppress(OSError), open(os.open(f"{root}/{path}", os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            fits = size <= room and count > 0
+            content = file.read(size) if fits or size == len(given.get(path, b"")) else None
+            if content is not None and content == given.get(path):
+                continue
+            if fits:
+                changes[path], room, count = content, room - size, count - 1
+            else:
+                cut = True
+    return {"changes": changes, "changes_cut": cut}
+
+
+def regular_files(root: str) -> Iterator[str]:
+    folders = [] if os.path.islink(root) else [""]  # noqa: PTH114
+    while folders:
+        folder = folders.pop()
+        with contextlib.suppress(OSError), os.scandir(f"{root}/{folder}") as entries:  # unreadable, or too deep
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(f"{folder}{entry.name}/")
+                elif entry.is_file(follow_symlinks=False):
+                    yield folder + entry.name
