@@ -29,25 +29,35 @@ def attend(
 ) -> tuple[Tensor, Tensor | None]:
     """softmax(scale · q kᵀ + mask) v and, if asked, each query's largest logit (B, heads, T).
 
-    q is (B, heads, T, D). k and v are (B, heads, S, ·), or have a single head that all query heads share.
+    q is (B, heads, T, D). k and v are (B, heads, S, ·), or have fewer heads, each shared by a group of query heads.
     """
     shared = k.shape[1] != q.shape[1]
     if q.is_cpu and not shared and k.shape[2] <= SHORT:
         return _attend_in_blocks(q, k, v, mask, scale, track_logits)
     peaks = _peaks(q, k, mask, scale) if track_logits else None
     if shared and q.shape[2] == 1:  # posing as the queries of one head, the heads read the keys only once
-        return F.scaled_dot_product_attention(q.transpose(1, 2), k, v, mask, scale=scale).transpose(1, 2), peaks
+        mixed = F.scaled_dot_product_attention(_by_group(q, k)[:, :, :, 0], k, v, mask, scale=scale)
+        return mixed.flatten(1, 2)[:, :, None], peaks
     missing = q.shape[-1] - v.shape[-1]
     wide = F.pad(v, (0, missing)) if missing > 0 else v  # the kernel wants equal widths
-    k, wide = (x.expand(-1, q.shape[1], -1, -1) for x in (k, wide))  # with a mask, enable_gqa would copy them on a GPU
-    return F.scaled_dot_product_attention(q, k, wide, mask, scale=scale)[..., : v.shape[-1]], peaks
+    # Given a mask, a GPU has no fused kernel for groups. A single head needs none, since it expands without a copy.
+    if k.shape[1] == 1 or not q.is_cpu:
+        k, wide = (x[:, :, None].expand(-1, -1, q.shape[1] // x.shape[1], -1, -1).flatten(1, 2) for x in (k, wide))
+    mixed = F.scaled_dot_product_attention(q, k, wide, mask, scale=scale, enable_gqa=k.shape[1] != q.shape[1])
+    return mixed[..., : v.shape[-1]], peaks
+
+
+def _by_group(q: Tensor, k: Tensor) -> Tensor:
+    """(B, heads, T, D) -> (B, key heads, heads in a group, T, D)"""
+    return q.unflatten(1, (k.shape[1], -1))
 
 
 @torch.no_grad()
 def _peaks(q: Tensor, k: Tensor, mask: Tensor, scale: float) -> Tensor:
     """The fused kernel keeps its logits to itself, so they are computed a second time, a few queries at once."""
     blocks = zip(q.split(PEAK_BLOCK, 2), mask.split(PEAK_BLOCK, 2), strict=True)
-    return torch.cat([((scale * queries) @ k.mT).add_(masks).amax(-1) for queries, masks in blocks], 2)
+    keys = k[:, :, None].mT
+    return torch.cat([(_by_group(scale * part, k) @ keys).flatten(1, 2).add_(m).amax(-1) for part, m in blocks], 2)
 
 
 def _attend_in_blocks(

@@ -25,7 +25,7 @@ LATENT_EPS = 1e-6  # DeepSeek fixes this for the two latent norms, whatever the 
 class Layout:
     """Where the tokens of one call stand, worked out once for all layers."""
 
-    rotation: Tensor  # (B, T, 1, rope_dim / 2)
+    rotation: Tensor  # (B, T, 1, rotated_dim / 2)
     mask: Tensor | None  # (B, 1, T, S) added to the logits; None with a cache, which has its own
     track_logits: bool
     join: Join
@@ -82,13 +82,8 @@ class Attention(nn.Module):
         cache.write(torch.cat([latent, k_rope[:, :, 0]], dim=-1).flatten(0, 1))
         q_latent = (q_nope.flatten(0, 1).transpose(0, 1) @ to_key).transpose(0, 1)
         q = torch.cat([q_latent, q_rope.flatten(0, 1)], dim=-1)  # (N, heads, kv_rank + rope_dim)
-        mixed = q.new_empty(len(q) + 1, *q.shape[1:])
-        for bucket in cache.buckets:
-            queries = q.index_select(0, bucket.sources).unflatten(0, (len(bucket.rows), -1))
-            past = cache.read(bucket)
-            result, _ = attend(queries.transpose(1, 2), past, past, bucket.mask, self.scale)
-            mixed.index_copy_(0, bucket.targets, result.transpose(1, 2).flatten(0, 1))
-        return (mixed[:-1, :, : arch.kv_rank].transpose(0, 1) @ to_value.mT).transpose(0, 1)
+        mixed = cache.attend(q, self.scale)
+        return (mixed[..., : arch.kv_rank].transpose(0, 1) @ to_value.mT).transpose(0, 1)
 
     @torch.no_grad()
     def scale_logits(self, gamma: Tensor) -> None:

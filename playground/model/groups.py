@@ -13,6 +13,9 @@ def parameter_groups(model: Transformer, *, per_head: bool = True, per_expert: b
     Leading dimensions are a stack of independent matrices, unless `flatten` joins them into one.
     `row_blocks` cuts each matrix into that many blocks of rows, which are orthogonalised apart.
     """
+    arch = model.architecture
+    # The output's heads lie along its columns, so it stays whole.
+    heads = dict.fromkeys(("q_up", "kv_up", "query"), arch.heads) | dict.fromkeys(("key", "value"), arch.kv_heads)
 
     def options(name: str, parameter: nn.Parameter) -> dict[str, Any]:
         if parameter.ndim == 1:
@@ -23,9 +26,7 @@ def parameter_groups(model: Transformer, *, per_head: bool = True, per_expert: b
             return {"algorithm": "muon", "row_blocks": 1, "flatten": True}
         if name.endswith(".gate_up"):
             return {"algorithm": "muon", "row_blocks": 2}
-        if name.endswith((".q_up", ".kv_up")) and per_head:  # the output's heads lie along columns, so it stays whole
-            return {"algorithm": "muon", "row_blocks": model.architecture.heads}
-        return {"algorithm": "muon", "row_blocks": 1}
+        return {"algorithm": "muon", "row_blocks": heads.get(name.rpartition(".")[2], 1) if per_head else 1}
 
     groups: dict[tuple, dict[str, Any]] = {}
     for name, parameter in model.named_parameters():

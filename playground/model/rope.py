@@ -1,26 +1,41 @@
-"""Rotary positions (RoPE), stretched by YaRN. A pair of features is a complex number, and a position turns it."""
+"""Rotary positions (RoPE), perhaps stretched. A pair of features is a complex number, and a position turns it."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from playground.model.architecture import Architecture, Yarn
+from playground.model.architecture import Architecture, Llama3Rope, Yarn
 
 
 def frequencies(arch: Architecture) -> list[float]:
-    """Radians per position of each pair: θ^(−2i/d), slowed by YaRN's factor along a ramp from fast pairs to slow."""
-    plain = [arch.rope_theta ** (-i / arch.rope_dim) for i in range(0, arch.rope_dim, 2)]
-    if (yarn := arch.yarn) is None:
+    """Radians per position of each pair: θ^(−2i/d), slowed by a factor along a ramp from fast pairs to slow."""
+    plain = [arch.rope_theta ** (-i / arch.rotated_dim) for i in range(0, arch.rotated_dim, 2)]
+    if arch.yarn:
+        factor, ramp = arch.yarn.factor, _yarn_ramp(arch.yarn, arch.rotated_dim, arch.rope_theta)
+    elif arch.llama3:
+        factor, ramp = arch.llama3.factor, _llama3_ramp(arch.llama3, plain)
+    else:
         return plain
+    ramp = [min(max(r, 0), 1) for r in ramp]
+    return [frequency * (1 - r + r / factor) for frequency, r in zip(plain, ramp, strict=True)]
+
+
+def _yarn_ramp(yarn: Yarn, width: int, theta: float) -> list[float]:
+    """Linear in a pair's index."""
 
     def pair_that_turns(times: float) -> float:
-        return arch.rope_dim / 2 * math.log(yarn.original_context / (2 * math.pi * times), arch.rope_theta)
+        return width / 2 * math.log(yarn.original_context / (2 * math.pi * times), theta)
 
     low = max(math.floor(pair_that_turns(yarn.beta_fast)), 0)
-    high = min(math.ceil(pair_that_turns(yarn.beta_slow)), arch.rope_dim - 1)
-    ramp = [min(max((i - low) / (high - low or 1e-3), 0), 1) for i in range(len(plain))]
-    return [frequency * (1 - r + r / yarn.factor) for frequency, r in zip(plain, ramp, strict=True)]
+    high = min(math.ceil(pair_that_turns(yarn.beta_slow)), width - 1)
+    return [(i - low) / (high - low or 1e-3) for i in range(width // 2)]
+
+
+def _llama3_ramp(rope: Llama3Rope, plain: list[float]) -> list[float]:
+    """Linear in how often a pair turns within the original context."""
+    turns = (rope.original_context * frequency / (2 * math.pi) for frequency in plain)
+    return [(rope.high_freq_factor - times) / (rope.high_freq_factor - rope.low_freq_factor) for times in turns]
 
 
 def sharpening(yarn: Yarn, mscale: float) -> float:
@@ -29,12 +44,13 @@ def sharpening(yarn: Yarn, mscale: float) -> float:
 
 
 def softmax_scale(arch: Architecture) -> float:
-    gain = sharpening(arch.yarn, arch.yarn.mscale_all_dim) if arch.yarn else 1.0
-    return gain**2 / math.sqrt(arch.nope_dim + arch.rope_dim)
+    """Only DeepSeek's models sharpen the softmax itself. The others leave that to `rotations`."""
+    gain = sharpening(arch.yarn, arch.yarn.mscale_all_dim) if arch.yarn and arch.is_latent else 1.0
+    return arch.attention_scale or gain**2 / math.sqrt(arch.query_dim)
 
 
 def rotations(arch: Architecture, positions: Tensor) -> Tensor:
-    """(B, T) positions -> (B, T, 1, rope_dim / 2) complex factors, to be shared by all heads and layers."""
+    """(B, T) positions -> (B, T, 1, rotated_dim / 2) complex factors, to be shared by all heads and layers."""
     gain = 1.0
     if (yarn := arch.yarn) and yarn.mscale and yarn.mscale_all_dim:
         gain = sharpening(yarn, yarn.mscale) / sharpening(yarn, yarn.mscale_all_dim)
@@ -45,7 +61,7 @@ def rotations(arch: Architecture, positions: Tensor) -> Tensor:
 
 
 def rotate(x: Tensor, rotation: Tensor, interleaved: bool) -> Tensor:
-    """Turn (B, T, heads, rope_dim). The result is always interleaved, which no dot product can notice."""
+    """Turn (B, T, heads, rotated_dim). The result is always interleaved, which no dot product can notice."""
     pairs = x.unflatten(-1, (-1, 2)) if interleaved else x.unflatten(-1, (2, -1)).mT
     pairs = pairs.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
     return torch.view_as_real(torch.view_as_complex(pairs) * rotation).flatten(-2).to(x.dtype)

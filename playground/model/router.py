@@ -17,7 +17,10 @@ class Routing(NamedTuple):
 
 
 class Router(nn.Module):
-    """s = sigmoid(W x). The top k of s + bias are chosen, and weighted by s alone."""
+    """s = sigmoid(W x). The top k of s + bias are chosen, and weighted by s alone.
+
+    With s = softmax(W x) the bias stays 0, since the checkpoints of such models have no place for it.
+    """
 
     bias: Tensor
 
@@ -30,7 +33,8 @@ class Router(nn.Module):
     def forward(self, x: Tensor, replay: Tensor | None = None) -> Routing:
         """Route (N, H) tokens. A token keeps its experts in `replay` (N, k), unless they are −1."""
         with torch.autocast(x.device.type, enabled=False):  # in bf16, close scores would tie
-            scores = F.linear(x.float(), self.weight.float()).sigmoid()
+            logits = F.linear(x.float(), self.weight.float())
+        scores = logits.sigmoid() if self.arch.router == "sigmoid" else logits.softmax(-1)
         experts = self._choose(scores.detach() + self.bias)
         if replay is not None:
             experts = torch.where((replay >= 0).all(-1, keepdim=True), replay, experts)
@@ -50,7 +54,8 @@ class Router(nn.Module):
 
     def balance(self, load: Tensor, rate: float) -> None:
         """bias_i += rate · sign(mean load − load_i)"""
-        self.bias += rate * (load.sum() - len(load) * load).sign()
+        if self.arch.router == "sigmoid":
+            self.bias += rate * (load.sum() - len(load) * load).sign()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow the model to any device, but stay in fp32: bf16 would round the bias's small steps away."""

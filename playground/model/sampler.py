@@ -5,14 +5,19 @@ import math
 import operator
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.func import functional_call
 
 from playground.errors import InputError
+from playground.local import local
 from playground.model.cache import Cache
 from playground.model.transformer import Trace, Transformer
 from playground.seeds import seed_at
+
+OPENING = 64  # tokens; prompts that agree for this long, as after a system prompt, compute what they share only once
 
 
 @dataclass(frozen=True)
@@ -39,15 +44,21 @@ class Row:
     seed: int
     logprobs: list[float] = field(default_factory=list)
 
+    @property
+    def opening(self) -> tuple[int, ...] | None:
+        return tuple(self.tokens[:OPENING]) if len(self.tokens) > OPENING else None
+
 
 class Sampler:
-    """`submit` requests, then `tick` while `busy`. The cache belongs to the weights: after a step, make a new one."""
+    """`submit` requests, then `tick` while `busy`.
+
+    The cache belongs to the weights, and to the autocast of the first tick. When either changes, make a new sampler.
+    """
 
     def __init__(self, model: Transformer, prefill_tokens: float = math.inf) -> None:
         """A tick feeds at most `prefill_tokens` of prompts, or else just one prompt. The others wait their turn."""
         self.model, self.prefill_tokens = model, prefill_tokens
         self.device = model.device
-        self._cache = Cache(model.architecture, self.device, model.head.weight.dtype)
         self._rows: dict[Hashable, Row] = {}
         self._busy: dict[Hashable, Row] = {}
         self._free: list[int] = []  # a heap of released rows
@@ -55,6 +66,21 @@ class Sampler:
     @property
     def busy(self) -> bool:
         return bool(self._busy)
+
+    @cached_property
+    def _cache(self) -> Cache:
+        return Cache(self.model.architecture, self.device, autocast_dtype(self.device) or self.model.head.weight.dtype)
+
+    @cached_property
+    def _cast_weights(self) -> dict[str, Tensor]:
+        """What autocast would cast again on every tick. A sharded model's weights arrive cast already."""
+        dtype = autocast_dtype(self.device)
+        return {
+            name: weight.detach().to(dtype)
+            for name, weight in self.model.named_parameters(remove_duplicate=False)
+            if dtype not in (None, weight.dtype) and weight.ndim > 1 and local(weight) is weight
+            if not name.endswith(("embedding.weight", "router.weight"))  # autocast leaves these alone
+        }
 
     def submit(
         self,
@@ -96,9 +122,10 @@ class Sampler:
         """Add one token to every busy row, in one call of the model. Returns the completions that this ends."""
         if not self._busy:
             return {}
-        admitted = self._admit()
+        donors = self._donors()
+        admitted = self._admit(donors)
         rows = list(admitted.values())
-        logits = self._feed(rows)
+        logits = self._feed(rows, donors)
         temperatures = torch.tensor([row.temperature for row in rows], dtype=torch.float32, device=self.device)
         draws = torch.tensor([uniform(row.seed, len(row.tokens)) for row in rows], device=self.device)
         tokens, logprobs = choose(logits, temperatures, draws)
@@ -113,21 +140,38 @@ class Sampler:
                 del self._busy[key]
         return finished
 
-    def _admit(self) -> dict[Hashable, Row]:
-        admitted, taken = {}, 0
+    def _donors(self) -> dict[Hashable, Row]:
+        """For each opening in the cache, a row from which new rows can copy it."""
+        if all(row.cached for row in self._busy.values()):
+            return {}
+        return {row.opening: row for row in self._rows.values() if row.cached > OPENING}
+
+    def _admit(self, donors: dict[Hashable, Row]) -> dict[Hashable, Row]:
+        admitted, taken, coming = {}, 0, set()
         for key, row in self._busy.items():
+            if not row.cached and row.opening and row.opening not in donors:
+                if row.opening in coming:
+                    continue  # a tick later, it can be copied
+                coming.add(row.opening)
             prefill = len(row.tokens) - row.cached - 1
             if not (prefill and taken) or taken + prefill <= self.prefill_tokens:
                 admitted[key], taken = row, taken + prefill
         return admitted
 
+    def _copy(self, donor: Row, row: Row, length: int) -> None:
+        self._cache.copy_row(donor.index, row.index, length)
+        row.cached, row.routes = length, [torch.cat(donor.routes)[:length]]
+
     @torch.inference_mode()
-    def _feed(self, rows: list[Row]) -> Tensor:
+    def _feed(self, rows: list[Row], donors: dict[Hashable, Row]) -> Tensor:
         """Run what the cache lacks of each row, packed into one line. Returns the (rows, V) logits that come next."""
         # The episodes of a group start alike. One of them is fed, and the others copy it.
         first: dict[tuple[int, ...], Row] = {}
         leaders = [row if row.cached else first.setdefault(tuple(row.tokens), row) for row in rows]
         fed = [row for row, leader in zip(rows, leaders, strict=True) if row is leader]
+        for row in fed:
+            if not row.cached and (donor := donors.get(row.opening)):
+                self._copy(donor, row, common_prefix(donor.tokens[: donor.cached], row.tokens[:-1]))
 
         tokens: list[int] = []
         positions: list[int] = []
@@ -144,7 +188,8 @@ class Sampler:
         def read(trace: Trace) -> tuple[Tensor, Tensor]:
             return self.model.head(trace.hidden[0].index_select(0, ends)), trace.routes[0]
 
-        logits, routes = self.model(*columns, cache=self._cache, read=read)
+        options = {"cache": self._cache, "read": read}
+        logits, routes = functional_call(self.model, self._cast_weights, tuple(columns), options, tie_weights=False)
 
         pieces = routes.cpu().split([len(row.tokens) - row.cached for row in fed])
         for row, piece in zip(fed, pieces, strict=True):
@@ -152,8 +197,7 @@ class Sampler:
         for row, leader in zip(rows, leaders, strict=True):
             row.cached = len(row.tokens)
             if row is not leader:
-                self._cache.copy_row(leader.index, row.index, row.cached)
-                row.routes = list(leader.routes)
+                self._copy(leader, row, row.cached)
         return logits
 
     def _ids(self, values: Iterable[int], what: str) -> list[int]:
@@ -186,6 +230,10 @@ def sample(
     while sampler.busy:
         done |= sampler.tick()
     return [done[i] for i in range(len(done))]
+
+
+def autocast_dtype(device: torch.device) -> torch.dtype | None:
+    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
 
 
 def choose(logits: Tensor, temperatures: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:

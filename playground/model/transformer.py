@@ -1,4 +1,4 @@
-"""The whole model: an embedding, pre-norm blocks of latent attention and experts, and an output head."""
+"""The whole model: an embedding, pre-norm blocks of attention and experts, and an output head."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from playground.model.architecture import Architecture
 from playground.model.attend import Join, causal_mask, whole_rows
 from playground.model.attention import Attention, Layout
 from playground.model.cache import Cache, LayerCache
+from playground.model.grouped_attention import GroupedAttention
 from playground.model.layers import MLP, Norm
 from playground.model.moe import MoE
 from playground.model.rope import rotations
@@ -25,7 +26,7 @@ from playground.seeds import seed_at
 class Trace:
     """What one pass through the decoder leaves. The statistics leave out padding."""
 
-    hidden: Tensor  # (B, T, H) after the final norm
+    hidden: Tensor  # (B, T, H) after the final norm, ready for the head
     routes: Tensor  # (B, T, moe_layers, k) the experts that each token visited
     scores: Tensor  # (B, T, moe_layers, E) the routers' scores
     segments: Tensor  # (B, T)
@@ -53,19 +54,20 @@ class Block(nn.Module):
     def __init__(self, arch: Architecture, dense: bool) -> None:
         super().__init__()
         self.attention_norm = Norm(arch.hidden, arch.norm_eps)
-        self.attention = Attention(arch)
+        self.attention = Attention(arch) if arch.is_latent else GroupedAttention(arch)
         self.mlp_norm = Norm(arch.hidden, arch.norm_eps)
         self.mlp = MLP(arch.hidden, arch.dense_width) if dense else MoE(arch)
+        self.residual_scale = arch.residual_scale
 
     def forward(
         self, x: Tensor, layout: Layout, replay: Tensor | None, cache: LayerCache | None
     ) -> tuple[Tensor, Routing | None, Tensor | None]:
         y, peaks = self.attention(self.attention_norm(x), layout, cache)
-        x = x + y
+        x = x.add(y, alpha=self.residual_scale)
         if isinstance(self.mlp, MLP):
-            return x + self.mlp(self.mlp_norm(x)), None, peaks
+            return x.add(self.mlp(self.mlp_norm(x)), alpha=self.residual_scale), None, peaks
         y, routing = self.mlp(self.mlp_norm(x).flatten(0, 1), replay)
-        return x + y.view_as(x), routing, peaks
+        return x.add(y.view_as(x), alpha=self.residual_scale), routing, peaks
 
 
 class Decoder(nn.Module):
@@ -75,7 +77,7 @@ class Decoder(nn.Module):
         super().__init__()
         self.arch = arch
         self.embedding = nn.Embedding(arch.vocab_size, arch.hidden)
-        self.blocks = nn.ModuleList(Block(arch, dense=layer < arch.dense_layers) for layer in range(arch.layers))
+        self.blocks = nn.ModuleList(Block(arch, dense=layer not in arch.moe_blocks) for layer in range(arch.layers))
         self.norm = Norm(arch.hidden, arch.norm_eps)
 
     def forward(
@@ -104,13 +106,12 @@ class Decoder(nn.Module):
         if segments is None:
             segments = torch.arange(rows, device=tokens.device)[:, None].expand(rows, length)
 
-        x = self.embedding(tokens)
+        x = self.embedding(tokens) * arch.embedding_scale
         mask = causal_mask(positions, segments, x.dtype, join) if cache is None else None
         layout = Layout(rotations(arch, positions), mask, track_logits, join)
         caches = [None] * arch.layers if cache is None else cache.open(positions, segments)
-        replays: list[Tensor | None] = [None] * arch.layers
-        if routes is not None:
-            replays[arch.dense_layers :] = routes.flatten(0, 1).unbind(1)
+        moe_blocks = arch.moe_blocks
+        replays = {} if routes is None else dict(zip(moe_blocks, routes.flatten(0, 1).unbind(1), strict=True))
 
         visited = tokens.new_empty(rows * length, arch.moe_layers, arch.active_experts, dtype=torch.long)
         scores = x.new_empty(rows * length, arch.moe_layers, arch.experts, dtype=torch.float32)
@@ -118,14 +119,14 @@ class Decoder(nn.Module):
         for layer, block in enumerate(self.blocks):
             # Stopping the second run early could skip the hooks that free a sharded block's weights.
             call = partial(checkpoint, block, use_reentrant=False, early_stop=False) if recompute else block
-            x, routing, peaks = call(x, layout, replays[layer], caches[layer])
+            x, routing, peaks = call(x, layout, replays.get(layer), caches[layer])
             if routing is not None:
-                visited[:, layer - arch.dense_layers] = routing.experts
-                scores[:, layer - arch.dense_layers] = routing.scores
+                visited[:, moe_blocks.index(layer)] = routing.experts
+                scores[:, moe_blocks.index(layer)] = routing.scores
             if max_logits is not None:
                 max_logits[layer] = peaks.masked_fill(segments[:, None] < 0, -torch.inf).amax((0, 2))
         visited, scores = visited.unflatten(0, tokens.shape), scores.unflatten(0, tokens.shape)
-        return Trace(self.norm(x), visited, scores, segments, max_logits, join)
+        return Trace(self.norm(x) / arch.logit_divisor, visited, scores, segments, max_logits, join)
 
 
 class Transformer(nn.Module):
@@ -178,7 +179,7 @@ class Transformer(nn.Module):
     def clip_qk(self, max_logits: Tensor, threshold: float) -> None:
         """Kimi K2's QK-clip: shrink each head whose largest logit S passed the threshold τ by γ = τ / S."""
         gammas = torch.where(max_logits > threshold, threshold / max_logits, 1.0)
-        attentions = (module for module in self.modules() if isinstance(module, Attention))
+        attentions = (module for module in self.modules() if isinstance(module, Attention | GroupedAttention))
         for attention, gamma in zip(attentions, gammas, strict=True):
             attention.scale_logits(gamma)
 

@@ -31,7 +31,7 @@ def count_parameters(arch: Architecture) -> tuple[int, int]:
 def training_flops(arch: Architecture, tokens: float, length: float) -> float:
     """Of a forward and a backward pass over sequences of this length. Recomputation and padding earn nothing."""
     looked_up = 0 if arch.tie_embeddings else arch.vocab_size * arch.hidden
-    attention = arch.layers * arch.heads * (arch.nope_dim + arch.rope_dim + arch.v_dim) * length / 2  # causal
+    attention = arch.layers * arch.heads * (arch.query_dim + arch.value_dim) * length / 2  # causal
     return 6 * tokens * (count_parameters(arch)[1] - looked_up + attention)
 
 

@@ -128,7 +128,7 @@ class Planner:
             "gradient_reduce_scatter": step.micro_batches * missing * FP32,
             "replica_all_reduce": sum(2 * _bytes([p]) * _others(_mesh_size(p, 0)) for p in parameters),
             "expert_all_to_all": per_feature * routed * _others(layout.ep),
-            "context_all_gather": per_feature * arch.layers * (arch.kv_rank + arch.rope_dim) * (layout.cp - 1),
+            "context_all_gather": per_feature * arch.layers * math.prod(arch.cached_shape) * (layout.cp - 1),
             "muon": sum(_muon_traffic(*pair) for pair in self._muon_parameters()) if self.gpus > 1 else 0,
         }
 
@@ -147,13 +147,13 @@ class Planner:
     def _rollouts(self) -> dict[str, float]:
         config, arch, context = self.config, self.arch, self.config.agent.context
         wanted = max(math.ceil(config.rl.groups / self.gpus) * config.rl.group_size, config.eval.count / self.gpus)
-        episodes, latent = min(wanted, config.parallel.rollouts), arch.kv_rank + arch.rope_dim
-        per_prompt_token = self._block(keys=0) + 3 * arch.heads * latent + 2 * context
+        episodes, (heads, width) = min(wanted, config.parallel.rollouts), arch.cached_shape
+        per_prompt_token = self._block(keys=0) + 3 * arch.heads * width + 2 * context
         return {
             "gathered_weights": self._gathered(self.model.parameters()) * self.width,
             "prefill": max(config.parallel.micro_batch_tokens, context) * per_prompt_token * self.width,
             # While the cache grows by half, the old one is still there.
-            "cache": 2.5 * episodes * context * arch.layers * latent * self.width,
+            "cache": 2.5 * episodes * context * arch.layers * heads * width * self.width,
         }
 
     def _muon_parameters(self) -> list[tuple[Any, dict[str, Any]]]:
@@ -169,7 +169,7 @@ class Planner:
     def _block(self, keys: int) -> float:
         """The numbers that a block computes for a token. It expands the keys and values of `keys` tokens."""
         arch = self.arch
-        attention = 3 * arch.heads * (arch.nope_dim + arch.rope_dim) * (1 + keys)
+        attention = 3 * arch.heads * arch.query_dim * (1 + keys)
         experts = (arch.active_experts + arch.shared_experts) * (3 * arch.hidden + 4 * arch.expert_width)
         return 8 * arch.hidden + attention + max(experts if arch.moe_layers else 0, 4 * arch.dense_width)
 

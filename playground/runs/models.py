@@ -1,15 +1,16 @@
-"""Opening a MODEL: a run folder, a checkpoint in one, or a Hugging Face folder."""
+"""Opening a MODEL: a run folder, a checkpoint in one, a Hugging Face folder or a name on the hub."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import torch
-from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerBase
 
 from playground.errors import InputError
 from playground.model.architecture import Architecture
-from playground.model.huggingface import load_weights, read_architecture
+from playground.model.huggingface import hub, load_weights, read_architecture
+from playground.model.huggingface.tokenizer import has_tokenizer, read_tokenizer
 from playground.model.transformer import Transformer
 from playground.parallel import World
 from playground.parallel.sharding import empty_model
@@ -22,6 +23,8 @@ class Source:
     weights: Path
     run: RunFolder | None
     """The run that the weights belong to, if any."""
+    hub_name: str | None = None
+    """With this, `weights` may hold only the config. The other files are fetched when they are needed."""
 
     @classmethod
     def find(cls, model: str | Path) -> Self:
@@ -35,8 +38,12 @@ class Source:
             return cls(path, run if run.is_run else None)
         if (path / "config.json").is_file():
             return cls(path, None)
+        if hub.is_hub_name(model):
+            return cls(hub.fetch(str(model), hub.CONFIG_FILES), None, str(model))
         problem = "no model here" if path.exists() else "no such folder"
-        raise InputError(f"{model}: {problem}. Give a run folder, a checkpoint in one, or a Hugging Face folder.")
+        raise InputError(
+            f"{model}: {problem}. Give a run folder, a checkpoint in one, a Hugging Face folder or a hub name."
+        )
 
     @property
     def is_ours(self) -> bool:
@@ -47,6 +54,12 @@ class Source:
             read_state(self.weights).architecture if self.is_ours else read_architecture(self.weights / "config.json")
         )
 
+    def tokenizer(self) -> PreTrainedTokenizerBase:
+        return read_tokenizer(self.run.tokenizer if self.run else self.folder_with(hub.TOKENIZER_FILES))
+
+    def folder_with(self, files: tuple[str, ...]) -> Path:
+        return hub.fetch(self.hub_name, files) if self.hub_name else self.weights
+
     def load(self, world: World) -> Transformer:
         """This rank's part of the model."""
         return self.fill(empty_model(self.architecture(), world))
@@ -55,7 +68,7 @@ class Source:
         if self.is_ours:
             load_tensors(self.weights, named_tensors({"model": model}))
         else:
-            load_weights(model, self.weights)
+            load_weights(model, self.folder_with(hub.WEIGHT_FILES))
         return model
 
 
@@ -66,21 +79,14 @@ def load_model(model: str | Path, dtype: torch.dtype = torch.float32) -> Transfo
 
 
 def load_tokenizer(model: str | Path) -> PreTrainedTokenizerBase:
-    if (Path(model) / "tokenizer.json").is_file():
-        return read_tokenizer(Path(model))
-    source = Source.find(model)
-    return read_tokenizer(source.run.tokenizer if source.run else source.weights)
-
-
-def read_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
-    if not (folder / "tokenizer.json").is_file():
-        raise InputError(f"{folder}: there is no tokenizer.json. Save the model's tokenizer in this folder.")
-    try:
-        return PreTrainedTokenizerFast.from_pretrained(folder)
-    except Exception as error:  # the tokenizers library raises nothing more specific
-        raise InputError(f"{folder}: this tokenizer is damaged ({error}). Save or copy it again.") from None
+    """Of a MODEL, or of any folder that holds one, such as token shards."""
+    folder = Path(model).expanduser()
+    return read_tokenizer(folder) if has_tokenizer(folder) else Source.find(model).tokenizer()
 
 
 def check_vocabulary(architecture: Architecture, tokenizer: PreTrainedTokenizerBase, name: str | Path) -> None:
     if len(tokenizer) > (rows := architecture.vocab_size):
-        raise InputError(f"{name}: the tokenizer has {len(tokenizer)} tokens, but the embedding only {rows} rows.")
+        raise InputError(
+            f"{name}: the tokenizer has {len(tokenizer)} tokens, but the embedding only {rows} rows. "
+            "Use the tokenizer that belongs to the model."
+        )

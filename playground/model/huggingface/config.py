@@ -1,0 +1,162 @@
+"""From a config.json to an `Architecture`, and back."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from playground.errors import InputError
+from playground.files import read_text
+from playground.model.architecture import Architecture
+from playground.model.huggingface.families import DEEPSEEK_V3, FAMILIES, GRANITE_MOE, QWEN3_MOE, Family, family_of
+from playground.model.huggingface.quantized import read_quantization
+from playground.model.rope import softmax_scale
+
+Json = dict[str, Any]
+
+# Options of which we implement one value.
+FIXED_OPTIONS = {
+    "hidden_act": "silu",
+    "attention_bias": False,
+    "mlp_bias": False,
+    "attention_dropout": 0,
+    "use_sliding_window": False,
+    "scoring_func": "sigmoid",
+    "topk_method": "noaux_tc",
+    "moe_layer_freq": 1,
+    "partial_rotary_factor": 1,
+    "attention_factor": None,
+    "truncate": True,
+}
+
+
+def read_architecture(path: Path) -> Architecture:
+    config = read_text_config(path)
+    if (family := FAMILIES.get(str(config.get("model_type")))) is None:
+        supported = ", ".join(FAMILIES)
+        raise InputError(f"{path}: model_type {config.get('model_type')!r} is not supported. Use one of {supported}.")
+    if "num_local_experts" in config:  # transformers 5 writes this in place of Qwen's key
+        config.setdefault("num_experts", config["num_local_experts"])
+    config = family.defaults | config
+    if missing := [key for key in family.keys.values() if key not in config]:
+        raise InputError(f"{path}: {', '.join(missing)} is missing. Save the model again with transformers.")
+
+    # transformers 5 writes rope_parameters. Earlier versions write rope_theta and rope_scaling.
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    if not isinstance(rope, dict):
+        raise InputError(f"{path}: rope_parameters or rope_scaling must be a JSON object, not {rope!r}.")
+    _refuse_options(config | rope, family, path)
+    read_quantization(config, path)  # to refuse it before any weights are fetched
+
+    fields = family.implied | {ours: config[theirs] for ours, theirs in family.keys.items()}
+    fields |= _read_rope(rope, config, path)
+    if all(type(fields[name]) is int and fields[name] > 0 for name in ("hidden", "layers", "heads")):
+        fields |= _derived_fields(fields, config, family, path)
+    fields.pop("moe_layers", None)
+    try:
+        return Architecture(**fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(family.keys.get(str(part), str(part)) for part in fault["loc"]) or "the sizes disagree"
+        raise InputError(f"{path}: {key}: {fault['msg']}.") from None
+
+
+def read_text_config(path: Path) -> Json:
+    """The language model's part of a config. Kimi K2.5 nests it, beside that of its vision tower."""
+    config = read_json(path, "model config")
+    if config.get("model_type") == "kimi_k25" and isinstance(text := config.get("text_config"), dict):
+        return (
+            config
+            | text
+            | {"quantization_config": text.get("quantization_config") or config.get("quantization_config")}
+        )
+    return config
+
+
+def _refuse_options(options: Json, family: Family, path: Path) -> None:
+    fixed = FIXED_OPTIONS | ({"num_key_value_heads": options["num_attention_heads"]} if family is DEEPSEEK_V3 else {})
+    for key, value in fixed.items():
+        if options.get(key) not in (None, value):
+            raise InputError(f"{path}: {key} = {options[key]!r} is not supported. Use a model where it is {value!r}.")
+    if others := [kind for kind in _read_list(options, "layer_types", path) if kind != "full_attention"]:
+        raise InputError(f"{path}: {others[0]!r} in layer_types is not supported. Use a model with full attention.")
+
+
+def _read_rope(rope: Json, config: Json, path: Path) -> Json:
+    options = config | rope
+    fields = {"rope_theta": options.get("rope_theta", 10000.0)}
+    stretch = {
+        "factor": rope.get("factor"),
+        "original_context": options.get("original_max_position_embeddings", config["max_position_embeddings"]),
+    }
+    match rope.get("rope_type", rope.get("type", "default")):
+        case "default":
+            return fields
+        case "yarn":
+            unset = {"beta_fast": 32, "beta_slow": 1, "mscale": 0, "mscale_all_dim": 0}
+            return fields | {"yarn": stretch | {key: rope.get(key) or value for key, value in unset.items()}}
+        case "llama3":
+            return fields | {
+                "llama3": stretch | {key: rope.get(key) for key in ("low_freq_factor", "high_freq_factor")}
+            }
+        case kind:
+            raise InputError(f"{path}: rope_type {kind!r} is not supported. Use a model with default, yarn or llama3.")
+
+
+def _derived_fields(fields: Json, config: Json, family: Family, path: Path) -> Json:
+    """What their config leaves to be worked out: the shape of the heads, and which layers are dense."""
+    layers, heads = fields["layers"], fields["heads"]
+    if family is DEEPSEEK_V3:
+        return {"dense_layers": min(dense, layers)} if isinstance(dense := fields["dense_layers"], int) else {}
+    derived = {"kv_heads": fields["kv_heads"] or heads, "head_dim": fields["head_dim"] or fields["hidden"] // heads}
+    if family is QWEN3_MOE:
+        step, listed = config.get("decoder_sparse_step", 1), _read_list(config, "mlp_only_layers", path)
+        if not isinstance(step, int) or step < 1:
+            raise InputError(f"{path}: decoder_sparse_step must be a whole number, 1 or more, not {step!r}.")
+        dense = [layer for layer in range(layers) if layer in listed or (layer + 1) % step]
+        first = sum(layer == place for place, layer in enumerate(dense))
+        return derived | {"dense_layers": first, "later_dense_layers": dense[first:]}
+    return derived | {"dense_layers": fields.get("dense_layers", layers)}
+
+
+def their_config(arch: Architecture) -> Json:
+    """The reverse of `read_architecture`, in the spelling that transformers 4 and 5 both read."""
+    family = family_of(arch)
+    config = {"architectures": [family.class_name], "model_type": family.model_type, "hidden_act": "silu"}
+    config |= {theirs: getattr(arch, ours) for ours, theirs in family.keys.items()} | _their_rope(arch)
+    if family is DEEPSEEK_V3:
+        config |= {key: FIXED_OPTIONS[key] for key in ("scoring_func", "topk_method", "moe_layer_freq")}
+        config |= {"num_key_value_heads": arch.heads, "num_nextn_predict_layers": 0}
+    if family is QWEN3_MOE:
+        config |= {"mlp_only_layers": [layer for layer in range(arch.layers) if layer not in arch.moe_blocks]}
+    if family is GRANITE_MOE:
+        config |= {"attention_multiplier": softmax_scale(arch)}
+    return config
+
+
+def _their_rope(arch: Architecture) -> Json:
+    context, scaling = 4096, None  # transformers wants some length, and this is its default for DeepSeek-V3
+    if stretch := arch.yarn or arch.llama3:
+        context = round(stretch.factor * stretch.original_context)
+        scaling = {"rope_type": "yarn" if arch.yarn else "llama3"} | {key: value for key, value in stretch if value}
+        scaling["original_max_position_embeddings"] = scaling.pop("original_context")
+    positions = arch.max_positions or context
+    return {"rope_theta": arch.rope_theta, "rope_scaling": scaling, "max_position_embeddings": positions}
+
+
+def _read_list(config: Mapping[str, Any], key: str, path: Path) -> list[Any]:
+    if not isinstance(values := config.get(key) or [], list):
+        raise InputError(f"{path}: {key} must be a list, not {values!r}.")
+    return values
+
+
+def read_json(path: Path, what: str) -> Json:
+    try:
+        value = json.loads(read_text(path, what))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: this {what} is not valid JSON: {error.msg}.") from None
+    if not isinstance(value, dict):
+        raise InputError(f"{path}: this {what} must be a JSON object.")
+    return value

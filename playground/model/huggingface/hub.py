@@ -1,0 +1,59 @@
+"""Models by name. Only the files that are asked for are fetched, and never code or pickles."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+import huggingface_hub
+
+from playground.errors import InputError
+
+CONFIG_FILES = ("config.json",)
+WEIGHT_FILES = (*CONFIG_FILES, "model*.safetensors", "model.safetensors.index.json")
+TOKENIZER_FILES = (
+    *CONFIG_FILES,
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "tiktoken.model",
+)
+PATIENCE = 10  # seconds for the hub's first answer
+
+
+def is_hub_name(model: str | Path) -> bool:
+    """`owner/name`, unless `owner` is a folder here: then it is a path, and a typo needs no network to find."""
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(model))) and not Path(model).parent.exists()
+
+
+@cache
+def fetch(name: str, files: tuple[str, ...]) -> Path:
+    """A folder in Hugging Face's cache with those of `files` that the model has. Offline, they must be there."""
+    unreachable = _ask_for(name)
+    try:
+        folder = huggingface_hub.snapshot_download(name, allow_patterns=list(files), local_files_only=bool(unreachable))
+    except Exception as error:  # the hub's errors and its HTTP client's have no common base
+        raise InputError(
+            f"{name}: no such folder, and the Hugging Face hub did not supply it ({unreachable or _reason(error)}). "
+            "Check the name and the connection. A private or gated model needs `hf auth login`."
+        ) from None
+    if not (Path(folder) / "config.json").is_file():
+        raise InputError(f"{name}: this repository has no config.json. Name a model in transformers' format.")
+    if files == WEIGHT_FILES and not any(Path(folder).glob("model*.safetensors")):
+        raise InputError(f"{name}: it has no model.safetensors. A pickle can run code, so convert it to safetensors.")
+    return Path(folder)
+
+
+@cache
+def _ask_for(name: str) -> str | None:
+    """Why the hub cannot tell us about this model, if it cannot. The download itself would wait without a limit."""
+    try:
+        huggingface_hub.model_info(name, timeout=PATIENCE)
+    except Exception as error:
+        return _reason(error)
+    return None
+
+
+def _reason(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
