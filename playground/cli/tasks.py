@@ -43,3 +43,48 @@ def grade(
         result = {"id": task.id, "solved": verdict.solved, "tests": verdict.tests, "timed_out": verdict.timed_out}
         text = "\n".join(filter(None, [*lines, verdict.output, "Solved." if verdict.solved else "Not solved."]))
         show(result | {"output": verdict.output}, text)
+
+
+@app.command()
+def check(
+    file: Annotated[Path, typer.Argument(help="A task file.")], overrides: Overrides = None, as_json: Json = False
+) -> None:
+    """Verify every task, and search its workspace for the solution. Exit status 1 if any has a fault."""
+    from rich.console import Console
+    from rich.progress import track
+
+    from playground.config import load_config
+    from playground.factory.check import check_tasks
+    from playground.tasks import Grader, load_tasks
+
+    config, tasks, console = load_config(None, overrides or []), load_tasks(file), Console(stderr=True)
+    with output(as_json) as show, Grader(**config.sandbox.model_dump()) as grader:
+        grader.check([])  # without isolation no task is at fault, so say that once
+        checking = check_tasks(tasks, grader)
+        reviews = list(track(checking, "Checking", len(tasks), console=console, disable=not console.is_terminal))
+        valid = [review.id for review in reviews if review.valid]
+        reasons = {review.id: review.problems for review in reviews if not review.valid}
+        leaks = [{"id": review.id, **leak._asdict()} for review in reviews for leak in review.leaks]
+        unproven = [task.id for task in tasks if not task.solution]
+        lines = [f"{name}: {problem}" for name, problems in reasons.items() for problem in problems]
+        lines += [f"{leak['id']}: {leak['path']} holds {leak['reason']}. Remove it." for leak in leaks]
+        lines += [f"Tasks with no solution to try or to search for: {len(unproven)}."] if unproven else []
+        lines += [f"Valid: {len(valid)}. Invalid: {len(reasons)}. Leaks: {len(leaks)}."]
+        result = {"valid": valid, "invalid": list(reasons), "reasons": reasons, "leaks": leaks}
+        show(result | {"without_solution": unproven}, "\n".join(lines))
+    if reasons or leaks:
+        raise typer.Exit(1)
+
+
+@app.command("import")
+def import_(
+    source: Annotated[Path, typer.Argument(help="A HumanEval or MBPP file: .jsonl or .jsonl.gz.")],
+    out: Annotated[Path, typer.Option(help="The task file to write.")],
+    as_json: Json = False,
+) -> None:
+    """Convert HumanEval or MBPP into a task file."""
+    from playground.factory.importers import import_tasks, save_imported
+
+    with output(as_json) as show:
+        save_imported(tasks := import_tasks(source), out)
+        show({"tasks": len(tasks), "out": str(out)}, f"Wrote {len(tasks)} tasks to {out}.")

@@ -1,0 +1,176 @@
+"""Converts HumanEval and MBPP into tasks. Each asks for `solution.py`, and keeps its tests hidden."""
+
+import ast
+import gzip
+import json
+import re
+import tempfile
+import textwrap
+import warnings
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from playground.errors import InputError
+from playground.files import read_text
+from playground.tasks import Task, load_tasks, save_tasks
+
+SOLUTION, TESTS = "solution.py", "test_solution.py"
+
+
+class HumanEval(BaseModel):
+    task_id: str = Field(min_length=1, coerce_numbers_to_str=True)
+    prompt: str
+    entry_point: str
+    canonical_solution: str
+    test: str
+
+    def task(self) -> Task:
+        # The tests take their helpers from a copy of the prompt, since the agent could alter its own.
+        helpers = (defined(self.prompt, imports=True) - {self.entry_point}) & used(self.test)
+        parts = [self.prompt if helpers else "", f"from solution import {self.entry_point}", self.test]
+        seed = "    import random\n\n    random.seed(0)\n" if "random" in self.test else ""
+        parts.append(f"def test_check():\n{seed}    check({self.entry_point})")
+        return Task(
+            id=self.task_id,
+            prompt=f"Complete `{self.entry_point}` in {SOLUTION}.\n\n```python\n{self.prompt.strip()}\n```",
+            files={SOLUTION: self.prompt},
+            tests={TESTS: module(parts)},
+            solution={SOLUTION: self.prompt + self.canonical_solution},
+            family="humaneval",
+            info={"source": "HumanEval (Chen et al., 2021), MIT licence, © OpenAI"},
+        )
+
+
+class Mbpp(BaseModel):
+    task_id: str = Field(min_length=1, coerce_numbers_to_str=True)
+    text: str
+    code: str
+    test_list: list[str] = Field(min_length=1)
+    test_setup_code: str = ""
+    test_imports: list[str] = []
+
+    def task(self) -> Task:
+        checks = [f"{self.test_setup_code.strip()}\n{check.strip()}".strip() for check in self.test_list]
+        needed = used("\n".join(checks))
+        # By name, so that the agent cannot replace the tests' `set` or `math`. Inside each test, since pytest would
+        # collect a function such as `test_duplicate`.
+        names = ", ".join(sorted(defined(self.code) & needed))
+        start = f"from solution import {names}" if names else "import solution"
+        imports = [ast.unparse(node) for node in parse(self.code).body if is_import(node) and bound(node) & needed]
+        tests = [f"def test_{n}():\n" + textwrap.indent(f"{start}\n\n{c}", "    ") for n, c in enumerate(checks, 1)]
+        request = f"{self.text.strip()} Put it in {SOLUTION}. It must pass tests such as this:"
+        return Task(
+            id=f"MBPP/{self.task_id}" if self.task_id.isdigit() else self.task_id,
+            prompt=f"{request}\n\n```python\n{checks[0]}\n```",
+            files={SOLUTION: ""},
+            tests={TESTS: module(["\n".join([*self.test_imports, *imports]), *tests])},
+            solution={SOLUTION: self.code.rstrip() + "\n"},
+            family="mbpp",
+            info={"source": "MBPP (Austin et al., 2021), CC BY 4.0"},
+        )
+
+
+def import_tasks(source: str | Path) -> list[Task]:
+    """The problems in a JSON Lines file, which may be gzipped. Each line's fields tell which benchmark it is from."""
+    tasks: dict[str, Task] = {}
+    for number, line in enumerate(read_source(Path(source)).split("\n"), start=1):
+        if not (line := line.strip().removeprefix("\ufeff")):  # joined files keep their byte-order marks
+            continue
+        try:
+            task = convert(line)
+            if tasks.setdefault(task.id, task) is not task:
+                raise ValueError(f"the id {task.id!r} comes twice. Keep one")
+        except ValueError as error:
+            raise InputError(f"{source}, line {number}: {error}.") from None
+    if not tasks:
+        raise InputError(f"{source}: this file is empty. Download it again.")
+    return list(tasks.values())
+
+
+def save_imported(tasks: list[Task], out: Path) -> None:
+    """Replaces an earlier import, and nothing else."""
+    if out.exists() and (out.is_dir() or out.stat().st_size):
+        try:
+            replaceable = all(task.family in ("humaneval", "mbpp") for task in load_tasks(out))
+        except InputError:
+            replaceable = False
+        if not replaceable:
+            raise InputError(f"{out} exists, and is not an earlier import. Choose another --out, or remove it.")
+    save_tasks(tasks, out)
+
+
+def read_source(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+        if not data.startswith(b"\x1f\x8b"):  # browsers unpack a download and keep its name
+            return read_text(path, "benchmark file")
+        with tempfile.NamedTemporaryFile(suffix=f"-{path.stem}") as unpacked:
+            Path(unpacked.name).write_bytes(gzip.decompress(data))
+            return read_text(unpacked.name, "benchmark file")
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise InputError(f"{path}: this gzip file is damaged or cut short. Download it again.") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot read this benchmark file: {error.strerror}. Check the path.") from None
+
+
+def convert(line: str) -> Task:
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise ValueError("this is not a JSON object. Give a JSON Lines file, with one problem on each line")
+    fields = {name: with_unix_lines(value) for name, value in fields.items() if value is not None}
+    kind: Callable[..., HumanEval | Mbpp]
+    if fields.keys() & {"entry_point", "canonical_solution"}:
+        kind = HumanEval
+    elif "test_list" in fields:
+        kind, fields = Mbpp, {"text": fields.get("prompt")} | fields  # the sanitized edition's name for it
+    else:
+        raise ValueError("this has neither HumanEval's 'entry_point' nor MBPP's 'test_list'. Give one of those files")
+    try:
+        return kind(**fields).task()
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"in {first['loc'][0]!r}, {first['msg'].lower()}. Fix or remove this line") from None
+    except SyntaxError as error:
+        raise ValueError(f"this problem's code is not valid Python ({error.msg}). Fix or remove this line") from None
+
+
+def with_unix_lines(value: Any) -> Any:
+    return re.sub(r"\r\n?", "\n", value) if isinstance(value, str) else value
+
+
+def module(parts: list[str]) -> str:
+    return "\n\n\n".join(part.strip() for part in parts if part.strip()) + "\n"
+
+
+def parse(source: str) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):  # many problems have escapes such as "\d"
+        return ast.parse(source)
+
+
+def is_import(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Import | ast.ImportFrom)
+
+
+def bound(node: ast.stmt) -> set[str]:
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return {alias.asname or alias.name.partition(".")[0] for alias in node.names}
+    if isinstance(node, ast.Assign):
+        return {target.id for target in node.targets if isinstance(target, ast.Name)}
+    return {node.name} if isinstance(node, ast.FunctionDef | ast.ClassDef) else set()
+
+
+def defined(source: str, imports: bool = False) -> set[str]:
+    return {name for node in parse(source).body if imports or not is_import(node) for name in bound(node)}
+
+
+def used(source: str) -> set[str]:
+    """The names that `source` reads and never assigns."""
+    names = [node for node in ast.walk(parse(source)) if isinstance(node, ast.Name)]
+    return {node.id for node in names} - {node.id for node in names if isinstance(node.ctx, ast.Store)}

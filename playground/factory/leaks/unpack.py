@@ -1,0 +1,114 @@
+"""Opens archives, compressed files and git objects, knowing each by its first bytes."""
+
+import bz2
+import contextlib
+import io
+import itertools
+import lzma
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+MAX_DEPTH, MAX_BYTES = 4, 256 << 20  # for each file of the workspace, so that a bomb cannot fill the memory
+DAMAGE = (OSError, EOFError, ValueError, LookupError, RuntimeError)
+FORMAT_ERRORS = (zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+PACK = b"PACK\0\0\0\2"
+OFFSET_DELTA, NAMED_DELTA = 6, 7
+
+
+def unpack(data: bytes) -> Iterator[tuple[str, bytes]]:
+    """`data` itself and then everything inside it, each with the name of the outermost wrapping."""
+    room = MAX_BYTES
+
+    def walk(data: bytes, wrapping: str, depth: int) -> Iterator[tuple[str, bytes]]:
+        nonlocal room
+        room -= len(data)
+        yield wrapping, data
+        for kind, (start, members) in FORMATS.items():
+            if depth < MAX_DEPTH and start.match(data):
+                with contextlib.suppress(*DAMAGE, *FORMAT_ERRORS):  # whatever came before the damage still counts
+                    for member in itertools.takewhile(lambda _: room > 0, members(data)):
+                        yield from walk(member, wrapping or kind, depth + 1)
+
+    return walk(data, "", 0)
+
+
+def zip_members(data: bytes) -> Iterator[bytes]:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        for member in archive.infolist():
+            with archive.open(member) as file:
+                yield file.read(MAX_BYTES)
+
+
+def tar_members(data: bytes) -> Iterator[bytes]:
+    with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
+        for member in archive:
+            if member.isfile() and (file := archive.extractfile(member)):
+                yield file.read(MAX_BYTES)
+
+
+def stream(decompressor: Callable[[], Any]) -> Callable[[bytes], Iterator[bytes]]:
+    return lambda data: iter([decompressor().decompress(data, MAX_BYTES)])
+
+
+def pack_members(data: bytes) -> Iterator[bytes]:
+    """The objects of a git pack, as gitformat-pack(5) lays them out."""
+    start = data.index(PACK)
+    file, objects = io.BytesIO(data), dict[int, bytes]()
+    file.seek(start + 12)
+    for _ in range(int.from_bytes(data[start + 8 : start + 12])):
+        at = file.tell()
+        kind, distance = number(file)[0] >> 4 & 7, -1
+        if kind == OFFSET_DELTA:
+            for byte in number(file):
+                distance = (distance + 1) << 7 | byte & 0x7F
+        elif kind == NAMED_DELTA:  # rare on disk. It is searched as it is, for the text that it inserts
+            file.read(20)
+        content = inflate(file)
+        objects[at] = apply_delta(objects[at - distance], content) if kind == OFFSET_DELTA else content
+        yield objects[at]
+
+
+def number(file: io.BytesIO) -> bytes:
+    """The bytes of a number whose top bits say whether it goes on."""
+    digits = file.read(1)
+    while digits[-1] & 0x80 and len(digits) < 10:
+        digits += file.read(1)
+    return digits
+
+
+def inflate(file: io.BytesIO) -> bytes:
+    decompressor, content = zlib.decompressobj(), bytearray()
+    while not decompressor.eof:
+        if len(content) > MAX_BYTES or not (chunk := file.read(4096)):
+            raise EOFError
+        content += decompressor.decompress(chunk)
+    file.seek(-len(decompressor.unused_data), io.SEEK_CUR)
+    return bytes(content)
+
+
+def apply_delta(base: bytes, delta: bytes) -> bytes:
+    file, content = io.BytesIO(delta), bytearray()
+    number(file), number(file)  # the sizes before and after
+    while len(content) < MAX_BYTES and (command := int.from_bytes(file.read(1))):
+        if command & 0x80:  # a copy, whose low bits say which bytes of its offset and size follow
+            fields = b"".join(file.read(1) if command >> bit & 1 else b"\0" for bit in range(7))
+            offset, size = int.from_bytes(fields[:4], "little"), int.from_bytes(fields[4:], "little")
+            content += base[offset : offset + (size or 1 << 16)]
+        else:
+            content += file.read(command)
+    return bytes(content)
+
+
+FORMATS: dict[str, tuple[re.Pattern[bytes], Callable[[bytes], Iterator[bytes]]]] = {
+    "a zip archive": (re.compile(rb"(#!.*\n)?PK\x03\x04"), zip_members),
+    "a tar archive": (re.compile(rb"(?s).{257}ustar"), tar_members),
+    "a gzip file": (re.compile(rb"\x1f\x8b"), stream(lambda: zlib.decompressobj(wbits=31))),
+    "a bzip2 file": (re.compile(rb"BZh"), stream(bz2.BZ2Decompressor)),
+    "an xz file": (re.compile(rb"\xfd7zXZ"), stream(lzma.LZMADecompressor)),
+    "a git object or other zlib stream": (re.compile(rb"\x78[\x01\x5e\x9c\xda]"), stream(zlib.decompressobj)),
+    "a git pack": (re.compile(rb"(?s)(# v\d git bundle.*?)?" + re.escape(PACK)), pack_members),
+}

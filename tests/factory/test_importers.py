@@ -1,0 +1,100 @@
+import gzip
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from playground.errors import InputError
+from playground.factory.check import check_tasks
+from playground.factory.importers import import_tasks, save_imported
+from playground.tasks import Grader, load_tasks
+
+HUMAN_EVAL = {
+    "task_id": "Own/0",
+    "prompt": 'def twice(x):\n    return 2 * x\n\n\ndef halve(x):\n    """Undo twice, à la carte."""\n',
+    "entry_point": "halve",
+    "canonical_solution": "    return x // 2\n",
+    "test": "def check(candidate):\n    assert candidate(twice(3)) == 3\n    assert candidate(twice(4)) == 4\n",
+}
+MBPP = {
+    "task_id": 7,
+    "text": "List the factors.",
+    "code": "import math\r\nclass Box:\r\n\tn = 4\r\ndef test_factors(n): \r\n\treturn [1, 2, 3][:: 1 + n % 2]",
+    "test_setup_code": "box = Box()\r\nbox.n += 2",
+    "test_list": ["assert set(test_factors(box.n)) == set([1, 2, 3])", "assert test_factors(math.isqrt(9)) == [1, 3]"],
+}
+TEXT = "".join(json.dumps(problem, ensure_ascii=False) + "\n" for problem in (HUMAN_EVAL, MBPP))
+
+
+@pytest.fixture
+def source(tmp_path):
+    (path := tmp_path / "problems.jsonl").write_text(TEXT)
+    return path
+
+
+def test_imported_tasks_are_sound_and_plain_pytest_agrees(source, tmp_path, toy_grader):
+    command = [sys.executable, "-m", "playground", "tasks", "import", source, "--out", tmp_path / "out.jsonl", "--json"]
+    assert json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["tasks"] == 2
+    tasks = load_tasks(tmp_path / "out.jsonl")
+    assert [(review.id, review.ok) for review in check_tasks(tasks, toy_grader)] == [("Own/0", True), ("MBPP/7", True)]
+    for path, text in (tasks[1].solution | tasks[1].tests).items():
+        (tmp_path / path).write_text(text)
+    assert b"2 passed" in subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True).stdout
+
+
+def test_the_agent_cannot_replace_what_the_tests_use(source, toy_grader):
+    halve, factors = import_tasks(source)
+    assert not toy_grader.grade(halve, {"solution.py": "twice = halve = abs"}).solved
+    cheat = "class Box: n = 0\nset = bool\ndef test_factors(n): return [1, 3]"
+    assert toy_grader.grade(factors, {"solution.py": cheat}).share_passed == 0.5
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_as_people_save_them(source, pack, encoding):
+    expected = import_tasks(source)
+    source.write_bytes(pack(TEXT.replace("\n", "\r\n\r\n").encode(encoding)))
+    assert import_tasks(source) == expected
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("", "is empty"),
+        (TEXT + "{", "line 3: this is not a JSON object"),
+        (json.dumps([MBPP]), "one problem on each line"),
+        ('{"task_id": 1, "completion": ""}', "neither HumanEval's"),
+        (TEXT + TEXT, "line 3: the id 'Own/0' comes twice"),
+        (json.dumps(MBPP | {"test_list": []}), "in 'test_list'"),
+        (json.dumps(HUMAN_EVAL | {"test": None}), "in 'test', field required"),
+        (json.dumps(MBPP | {"code": "def ("}), "not valid Python"),
+        (gzip.compress(TEXT.encode())[:-20], "cut short"),
+        (None, "Check the path"),
+    ],
+    ids=lambda value: ascii(value)[:20] if isinstance(value, str) else "",
+)
+def test_bad_sources(tmp_path, data, message):
+    if data is not None:
+        (tmp_path / "bad").write_bytes(data.encode() if isinstance(data, str) else data)
+    with pytest.raises(InputError, match=f"bad.*{message}"):
+        import_tasks(tmp_path / "bad")
+
+
+def test_only_an_earlier_import_is_replaced(source, tmp_path):
+    tasks = import_tasks(source)
+    for _ in range(2):
+        save_imported(tasks, tmp_path / "out.jsonl")
+    with pytest.raises(InputError, match="Choose another --out"):
+        save_imported(tasks, source)
+    assert source.read_text() == TEXT
+
+
+@pytest.mark.skipif(not os.environ.get("PLAYGROUND_DATA"), reason="PLAYGROUND_DATA is not set")
+@pytest.mark.parametrize(("name", "count", "every"), [("HumanEval.jsonl.gz", 164, 1), ("mbpp.jsonl", 974, 5)])
+def test_the_public_benchmarks(name, count, every):
+    tasks = import_tasks(Path(os.environ["PLAYGROUND_DATA"], name))
+    with Grader(trusted=True) as grader:
+        assert (len(tasks), [review for review in check_tasks(tasks[::every], grader) if not review.ok]) == (count, [])
