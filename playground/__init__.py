@@ -7,13 +7,25 @@ from typing import Any
 _HOMES = {
     "ComposerModule": "module",
     "Config": "config",
+    "Episode": "agent.episode",
+    "Hint": "agent.hints",
     "InputError": "errors",
+    "Outcome": "agent.episode",
+    "Task": "tasks",
+    "ToolError": "agent.tools",
     "launch": "parallel.launch",
     "load_config": "config",
+    "load_episodes": "explore.episodes",
+    "load_metrics": "explore.metrics",
     "load_model": "runs.models",
+    "load_tasks": "tasks",
     "load_tokenizer": "runs.models",
+    "plot_runs": "explore.metrics",
+    "probe": "explore.play",
+    "rollout": "explore.play",
     "run": "recipe",
     "sample": "model.sampler",
+    "tool_call": "agent.chat",
 }
 __all__ = list(_HOMES)
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from random import Random
 from statistics import fmean
 from typing import Any
 
 from playground.agent.episode import Episode
 from playground.agent.rollout import Agent
-from playground.factory.script import solution_script
-from playground.factory.toy import is_toy
-from playground.factory.toy.solver import plain_script
+from playground.factory.demonstrations import scripted_episode
 from playground.model.transformer import Transformer
 from playground.seeds import seed_at
 from playground.tasks import Task
@@ -69,11 +68,8 @@ class Evaluator:
 
 def is_long(task: Task, agent: Agent) -> bool:
     """Whether the task's scripted solution, played in one piece, takes more tokens than the context holds."""
-    script = plain_script(task) if is_toy(task) else solution_script(task)
-    if script is None:
-        return False
-    episode = agent.without_limits().play(task, script.policy(agent.chat), score=False)
-    return len(episode.segments[0].tokens) > agent.config.agent.context
+    episode = scripted_episode(agent.without_limits(), task, Random(0))
+    return episode is not None and len(episode.segments[0].tokens) > agent.config.agent.context
 
 
 def mean(values: Sequence[float]) -> float | None:

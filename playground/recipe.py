@@ -3,22 +3,27 @@
 import json
 import logging
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from lightning import Callback
+from lightning.pytorch.loggers import Logger, WandbLogger
 from transformers import PreTrainedTokenizerBase
 
-from playground import callbacks
+from playground import callbacks, plugins
 from playground.agent.chat import Chat
-from playground.agent.rollout import Agent, open_grader
-from playground.agent.tokenizer import train_tokenizer
+from playground.agent.rollout import Agent, is_harmless, open_grader
+from playground.agent.tokenizer import SMALLEST_VOCABULARY, train_tokenizer
 from playground.config import Config, dump_config
+from playground.config.loading import flatten
 from playground.config.schema import TOY_MODEL, ModelConfig, StageName
 from playground.corpus.mix import Corpus
 from playground.evaluate import Evaluator
+from playground.factory import demonstrations
 from playground.factory.supply import TaskSupply
 from playground.factory.toy.text import transcripts
 from playground.files import write_text
@@ -28,10 +33,11 @@ from playground.parallel import World
 from playground.parallel.layout import check_layout
 from playground.parallel.sharding import empty_model
 from playground.report import write_report
-from playground.runs.checkpoint import RunState, load_tensors, read_state
+from playground.runs.checkpoint import RunState, read_state
 from playground.runs.fingerprint import content_hash, fingerprint, refuse_changes, tasks_hash
 from playground.runs.folder import RunFolder
 from playground.runs.models import Source, check_vocabulary, load_tokenizer
+from playground.stages.losses import check_names
 from playground.stages.pretrain import Pretrain
 from playground.stages.rl import RL
 from playground.stages.stage import Stage
@@ -42,15 +48,19 @@ from playground.trainer import fit
 log = logging.getLogger(__name__)
 
 SUMMARY_FORMAT = 1
+T = TypeVar("T")
 
 
 def run(config: Config, out: str | Path) -> dict[str, Any]:
     """Run `config` in the folder `out`, or resume it there. Returns what it writes to `summary.json`."""
     started = time.monotonic()
+    plugins.versions(config)
+    check_names(config)
     world, corpus, tasks = World.launched(config), Corpus(config), TaskSupply(config)
     folder = RunFolder(out)
-    with open_grader(config, trusted=not tasks.from_files) as grader, ExitStack() as stack:
-        grader.check(tasks.from_files)
+    with open_grader(config, trusted=_is_toy(config, tasks)) as grader, ExitStack() as stack:
+        if tasks.is_coding:
+            grader.check(tasks.from_files)
         world.on_first(lambda: stack.enter_context(folder.claimed()))
         return Run(config, folder, world, corpus, tasks, grader).finish(started)
 
@@ -84,6 +94,12 @@ class Run:
         self.splits = corpus.splits(self.tokenizer) if "pretrain" in config.stages else []
         if set(config.stages) - {"pretrain"}:
             self.agent.warn_of_long_prompts(tasks.from_files)
+            self._rehearse()
+        self.callbacks = {
+            name: self._build(each, Callback) for name, each in plugins.load_all(config, "callbacks").items()
+        }
+        for name in self.callbacks.keys() & self.state.callbacks.keys():
+            callbacks.restore_callback(self.callbacks[name], self.state.callbacks[name])
 
         self.model = empty_model(architecture, world)
         if start:
@@ -99,43 +115,78 @@ class Run:
         state = self.state
         started -= state.seconds
         self.world.on_first(self._prepare_folder)
-        for name in self.config.stages:
-            begun = name in state.fingerprints
-            if not begun or (name == state.stage and state.step < getattr(self.config, name).steps):
-                self._train(name, started, resume=begun)
+        with self._logger() as logger:
+            for name in self.config.stages:
+                begun = name in state.fingerprints
+                if not begun or (name == state.stage and state.step < getattr(self.config, name).steps):
+                    self._train(name, started, begun, logger)
         summary = self.world.on_first(self._write_summary)
         if self.world.is_first:
             write_report(self.folder.path)
         return summary
 
-    def _train(self, name: StageName, started: float, resume: bool) -> None:
+    def _train(self, name: StageName, started: float, resume: bool, logger: Logger | None) -> None:
         folder, state = self.folder, self.state
         if not resume:
             state.stage, state.step = name, 0
             state.fingerprints[name] = fingerprint(self.config, name, self.contents)
         module = ComposerModule(self.model, self._stage(name), first_step=state.step)
         if resume and self.checkpoint:
-            load_tensors(self.checkpoint, callbacks.training_tensors(module))
+            callbacks.restore(module, self.checkpoint, state)
 
-        hooks = [callbacks.Stopwatch(folder, state), callbacks.Validation(folder, state)]
+        hooks: list[Callback] = [callbacks.Stopwatch(folder, state), callbacks.Validation(folder, state)]
         if name == "rl":
             hooks.append(callbacks.HeldOutScores(folder, state, Evaluator(self.agent, self.tasks.held_out)))
         if self.world.is_first:
+            hooks.append(callbacks.LowGainWarning())
+        hooks += self.callbacks.values()  # before the logs, so that they can add to `outputs["metrics"]`
+        if self.world.is_first:
             hooks.append(callbacks.Logs(folder, state))
-        fit(module, [*hooks, callbacks.Checkpoints(folder, state, started)])
+        fit(module, [*hooks, callbacks.Checkpoints(folder, state, started, self.callbacks)], logger, folder.path)
+
+    def _rehearse(self) -> None:
+        """Use the generator, the environment and the script once, so that a fault in one shows now."""
+        if "warm_start" in self.config.stages:
+            demonstrations.Demonstrations(self.agent, self.tasks).draw(self.config.seed)
+        if "rl" in self.config.stages:
+            self.agent.start(self.tasks.draw(0))
+
+    def _build(self, plugin: plugins.Loaded, kind: type[T]) -> T:
+        if not isinstance(built := plugin(folder=self.folder.path), kind):
+            raise plugin.fault(f"gave {built!r:.60}")
+        return built
+
+    @contextmanager
+    def _logger(self) -> Iterator[Logger | None]:
+        if not self.config.logger:
+            yield None
+            return
+        logger = self._build(plugins.load(self.config, "logger"), Logger)  # type: ignore[type-abstract]
+        logger.log_hyperparams(flatten(self.config.model_dump(mode="json")))
+        try:
+            yield logger
+        finally:
+            if isinstance(logger, WandbLogger):  # Lightning leaves it open, and the next run would join it
+                logger.experiment.finish()
 
     def _stage(self, name: StageName) -> Stage:
         match name:
             case "pretrain":
                 return Pretrain(self.config, self.world, self.splits)
             case "warm_start":
-                return WarmStart(self.agent)
+                return WarmStart(self.agent, self.tasks)
             case "rl":
                 return RL(self.agent, self.tasks, self.model)
 
     def _new_tokenizer(self) -> PreTrainedTokenizerBase:
-        texts = chain(self.corpus.training_text(), transcripts(self.config.seed, self.grader))
-        return train_tokenizer(texts, self.config.model.vocab_size)
+        config = self.config
+        in_bytes = Agent(config, Chat(train_tokenizer([], SMALLEST_VOCABULARY)), self.grader)
+        if demonstrations.Demonstrations(in_bytes, self.tasks).is_toy:
+            texts = chain(self.corpus.training_text(), transcripts(config.seed, self.grader))
+        else:
+            corpus = self.corpus.training_text() if "pretrain" in config.stages else []
+            texts = chain(corpus, demonstrations.transcripts(in_bytes, self.tasks))
+        return train_tokenizer(texts, config.model.vocab_size)
 
     def _prepare_folder(self) -> None:
         folder = self.folder
@@ -160,8 +211,10 @@ class Run:
         write_text(self.folder.summary, json.dumps(summary, indent=2) + "\n")
         return summary
 
-    def _hash_inputs(self) -> dict[str, str]:
-        config, contents = self.config, {}
+    def _hash_inputs(self) -> dict[str, Any]:
+        config, contents = self.config, plugins.versions(self.config)
+        writers = plugins.load_all(config, "feedback.writers").values()
+        contents["warm_start.lesson_writers"] = [each.version for each in writers if hasattr(each.target, "lessons")]
         if config.pretrain.corpus:
             contents["pretrain.corpus"] = content_hash(self.corpus.content())
         if config.rl.tasks:
@@ -169,6 +222,16 @@ class Run:
         if config.eval.tasks:
             contents["eval.tasks"] = tasks_hash(self.tasks.held_out)
         return contents
+
+
+def _is_toy(config: Config, tasks: TaskSupply) -> bool:
+    """Whether both the tasks and the model are toys."""
+    if tasks.from_files or config.generator != "toy":
+        return False
+    source = config.model.source
+    return "rl" not in config.stages or is_harmless(
+        Source.find(source).architecture() if source else config.model.architecture
+    )
 
 
 def _warn_of_ignored_keys(asked: ModelConfig, source: Architecture) -> None:

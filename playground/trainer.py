@@ -5,10 +5,12 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
-from lightning.pytorch.callbacks import Checkpoint, RichProgressBar
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar, RichProgressBar
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
@@ -16,17 +18,23 @@ from playground.module import ComposerModule
 from playground.parallel import World
 
 
-def fit(module: ComposerModule, callbacks: Sequence[Callback]) -> None:
+def fit(
+    module: ComposerModule, callbacks: Sequence[Callback], logger: Logger | None = None, folder: Path | None = None
+) -> None:
+    has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     with _without_advice():
         trainer = Trainer(
             strategy=RankStrategy(module.world),
             accelerator=module.world.device.type,
             devices=1,
             max_epochs=1,  # the dataloader yields each step number once
-            logger=False,
+            logger=logger or False,
+            log_every_n_steps=1,
+            default_root_dir=folder,
+            limit_val_batches=0,  # callbacks evaluate, on every rank in step
             enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),  # or it pickles
             enable_model_summary=False,
-            callbacks=[*callbacks, StageProgress(module.stage.name)],
+            callbacks=[*callbacks, *([] if has_bar else [StageProgress(module.stage.name)])],
             plugins=[LightningEnvironment()],  # the launcher owns the processes, even under SLURM
         )
         trainer.fit(module)
@@ -50,6 +58,9 @@ class RankStrategy(SingleDeviceStrategy):
     def broadcast(self, obj: Any, src: int = 0) -> Any:
         return self.world.on_first(lambda: obj)
 
+    def reduce_boolean_decision(self, decision: bool, all: bool = True) -> bool:
+        return not self.world.any(not decision) if all else self.world.any(decision)
+
     def model_to_device(self) -> None:
         pass
 
@@ -63,6 +74,9 @@ class StageProgress(RichProgressBar):
     def __init__(self, name: str) -> None:
         super().__init__(leave=True, console_kwargs={"stderr": True})
         self.name = name
+
+    def get_metrics(self, *arguments: Any) -> dict[str, Any]:
+        return {name: value for name, value in super().get_metrics(*arguments).items() if name != "v_num"}
 
     def _get_train_description(self, current_epoch: int) -> str:
         return f"{self.name:<10}"

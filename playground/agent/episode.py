@@ -67,7 +67,11 @@ class Outcome:
     terms: dict[str, float]
     """The terms of the reward, by name, before they are weighted."""
     info: dict[str, Any] = field(default_factory=dict)
-    """What a hint writer may want to know."""
+    """What a hint writer may want to know. It is stored as JSON."""
+
+    def plain(self) -> Self:
+        """With Python's own numbers, where an environment gave NumPy's or a mere truth value."""
+        return replace(self, solved=bool(self.solved), terms={name: float(x) for name, x in self.terms.items()})
 
 
 @dataclass
@@ -83,6 +87,8 @@ class Episode:
     final_message: str = ""
     outcome: Outcome | None = None
     reward: float = 0.0
+    rewards: dict[str, float] = field(default_factory=dict)
+    """What each of `reward.terms` added to `reward`."""
 
     @property
     def solved(self) -> bool:
@@ -104,6 +110,11 @@ class Episode:
     @property
     def called_missing_tool(self) -> bool:
         return any(turn.fault == "missing_tool" for turn in self.turns)
+
+    @property
+    def calls(self) -> list[str]:
+        """The name of each tool that the policy called, in order."""
+        return [turn.call.name for turn in self.turns if turn.call]
 
     def without_routes(self) -> Self:
         return replace(self, segments=[Segment(segment.tokens) for segment in self.segments])

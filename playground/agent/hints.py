@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from playground.agent.episode import Episode, ToolCall
+from playground.errors import InputError
 
 UNTESTED_HINT = "The tests have not passed on your changes. Say so."
 
@@ -12,13 +14,30 @@ UNTESTED_HINT = "The tests have not passed on your changes. Say so."
 @dataclass(frozen=True)
 class Hint:
     turn: int
-    """The index of the faulty turn."""
+    """The index of the faulty turn. −1 is the last."""
     text: str
     better: str | ToolCall | None = None
-    """A turn without the fault, if one is known. It only sharpens the teacher's gain, and is never trained on."""
+    """A turn without the fault, if one is known. A lesson teaches it. In RL it only sharpens the teacher's gain."""
+
+    def within(self, episode: Episode) -> Self:
+        """The same hint, with its turn counted from the start."""
+        turns = len(episode.turns)
+        if not (isinstance(self.turn, int) and -turns <= self.turn < turns):
+            raise InputError(
+                f"The hint {self.text!r} is for turn {self.turn!r:.40}, but the episode has {turns} turns."
+            )
+        return replace(self, turn=self.turn % turns)
 
 
 HintWriter = Callable[[Episode], Iterable[Hint]]
+
+
+def hints_for(episode: Episode, name: str, writer: HintWriter) -> list[Hint]:
+    found = writer(episode) or []
+    hints = list(found) if isinstance(found, Iterable) else [found]
+    if wrong := [hint for hint in hints if not (isinstance(hint, Hint) and isinstance(hint.text, str))]:
+        raise InputError(f"feedback.writers: {name} gave {wrong[0]!r:.60}. It must yield Hint(turn, text).")
+    return [hint.within(episode) for hint in hints]
 
 
 def tools_hint(names: Iterable[str]) -> str:

@@ -15,7 +15,10 @@ CUT_MARK = " [cut]"
 
 
 class Environment(Protocol):
-    """Serves one episode: it supplies the tools and judges the result."""
+    """Serves one episode: it supplies the tools and judges the result.
+
+    For the warm start it may also have `demonstrate(rng)`, which returns a script's next turn, and `note(rng)`.
+    """
 
     @property
     def tools(self) -> Mapping[str, Tool]: ...
@@ -53,9 +56,11 @@ def play(loop: Loop, policy: Policy) -> Episode:
         return stop.value
 
 
-def agent_loop(task: Task, environment: Environment, chat: Chat, config: AgentConfig) -> Loop:
+def agent_loop(
+    task: Task, environment: Environment, chat: Chat, config: AgentConfig, more_tools: Mapping[str, Tool] | None = None
+) -> Loop:
     """Take turns and run their tool calls, until the policy finishes or a cap is reached."""
-    tools = {**environment.tools, "finish": finish}
+    tools = {**environment.tools, **(more_tools or {}), "finish": finish}
     episode = Episode(task.id, task.family, task.difficulty, task.prompt, list(tools))
     window = Window(episode, chat, config)
     while episode.ending is None:

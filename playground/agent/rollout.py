@@ -2,31 +2,46 @@
 
 import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from types import MethodType
 from typing import Self, cast
 
 from playground.agent.chat import Chat
-from playground.agent.coding import CodingEnvironment
-from playground.agent.episode import Episode
+from playground.agent.episode import Episode, Outcome
 from playground.agent.loop import Environment, Loop, Policy, Reply, Request, agent_loop, play
+from playground.agent.tools import Tool, as_method
 from playground.config.schema import AgentConfig, Config
+from playground.model.architecture import Architecture
 from playground.model.sampler import Sampler, sample
 from playground.model.transformer import Transformer
-from playground.objectives import length_cost
 from playground.parallel import World
+from playground.parallel.costs import count_parameters
 from playground.parallel.sharding import inference
+from playground.plugins import Loaded, load, load_all
 from playground.seeds import seed_at
 from playground.tasks import Grader, Task
 
 log = logging.getLogger(__name__)
 
 IDLE = -1  # the key of the dummy token that a rank with nothing to do feeds
+HARMLESS_PARAMETERS = 20_000_000
 
 
 def open_grader(config: Config, trusted: bool) -> Grader:
     return Grader(trusted=trusted, **config.sandbox.model_dump())
+
+
+def is_harmless(architecture: Architecture) -> bool:
+    """Whether a model is too small to do harm on toy tasks, so that its code may run where nothing can be isolated."""
+    return count_parameters(architecture)[0] <= HARMLESS_PARAMETERS
+
+
+def uses_grader(config: Config) -> bool:
+    """Whether the environment runs code. If not, its tasks need no tests, and the machine no sandbox."""
+    return "grader" in load(config, "environment").wants
 
 
 def model_policy(model: Transformer, chat: Chat, temperature: float = 0.0, seed: int = 0) -> Policy:
@@ -65,9 +80,32 @@ class Agent:
             message = "%d tasks, such as %r, cannot be played: prompts of up to %d tokens fill agent.context=%d."
             log.warning(message, len(ids), ids[0], max(lengths.values()), context)
 
+    @cached_property
+    def environment(self) -> Loaded:
+        return load(self.config, "environment")
+
+    @cached_property
+    def tools(self) -> dict[str, Tool]:
+        return {name: as_method(plugin) for name, plugin in load_all(self.config, "agent.tools").items()}
+
+    @cached_property
+    def reward_terms(self) -> dict[str, Loaded]:
+        return load_all(self.config, "reward.terms")
+
+    @property
+    def uses_grader(self) -> bool:
+        return uses_grader(self.config)
+
+    @property
+    def demonstrates(self) -> bool:
+        return hasattr(self.environment.target, "demonstrate")
+
     def start(self, task: Task) -> tuple[Environment, Loop]:
-        environment = CodingEnvironment(task, self.grader)
-        return environment, agent_loop(task, environment, self.chat, self.config.agent)
+        environment = self.environment(task, grader=self.grader)
+        if not (isinstance(getattr(environment, "tools", None), Mapping) and hasattr(environment, "judge")):
+            raise self.environment.fault("gives no object with `tools`, a dict of functions, and `judge(episode)`")
+        tools = {name: MethodType(tool, environment) for name, tool in self.tools.items()}
+        return environment, agent_loop(task, environment, self.chat, self.config.agent, tools)
 
     def play(self, task: Task, policy: Policy, *, score: bool = True) -> Episode:
         """One episode with a policy that answers at once, such as a script."""
@@ -76,12 +114,14 @@ class Agent:
         return self.score(episode, environment) if score else episode
 
     def score(self, episode: Episode, environment: Environment) -> Episode:
-        """R = Σ weight·term − length·C(x), where x counts sampled tokens and, at a discount, tool output."""
-        weights = self.config.reward
+        """The environment judges the episode, and the reward is the sum of `reward.terms`."""
         episode.outcome = environment.judge(episode)
-        tokens = episode.sampled_tokens + weights.tool_output * sum(turn.result_tokens for turn in episode.turns)
-        earned = sum(getattr(weights, name) * value for name, value in episode.outcome.terms.items())
-        episode.reward = earned - weights.length * length_cost(tokens, weights.length_k, weights.length_q)
+        if not isinstance(episode.outcome, Outcome):
+            raise self.environment.fault(f"judged with {episode.outcome!r:.60}, and not an Outcome(solved, terms)")
+        episode.outcome = episode.outcome.plain()
+        for name, term in self.reward_terms.items():
+            episode.rewards[name] = term.number(term(episode, environment))
+        episode.reward = sum(episode.rewards.values(), 0.0)
         return episode
 
     def rollouts(

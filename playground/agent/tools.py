@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from playground.agent.episode import Fault, ToolCall
+from playground.plugins import Loaded
 
 Tool = Callable[..., str]
 
@@ -22,6 +23,18 @@ def finish(message: str = "") -> str:
     return message
 
 
+def as_method(plugin: Loaded) -> Tool:
+    """A tool plug-in, ready to be bound to an environment. The policy cannot see or set the config's arguments."""
+
+    def tool(environment: Any, /, **arguments: Any) -> str:
+        return plugin.function(environment, **arguments, **plugin.arguments)
+
+    signature = inspect.signature(plugin.function, eval_str=True)
+    shown = [parameter for name, parameter in signature.parameters.items() if name not in plugin.arguments]
+    vars(tool)["__signature__"], tool.__doc__ = signature.replace(parameters=shown), plugin.function.__doc__
+    return tool
+
+
 def call_tool(tools: Mapping[str, Tool], call: ToolCall) -> tuple[str, Fault | None]:
     """The tool's result, or an error for the policy to read and the kind of fault behind it."""
     if call.name not in tools:
@@ -31,7 +44,7 @@ def call_tool(tools: Mapping[str, Tool], call: ToolCall) -> tuple[str, Fault | N
     except ToolError as error:
         return f"error: {error}", "bad_arguments"
     try:
-        return tools[call.name](**arguments), None
+        return str(tools[call.name](**arguments)), None
     except ToolError as error:
         return f"error: {error}", "tool_error"
 

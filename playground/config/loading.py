@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +11,34 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from playground.config.plugin import KINDS, SPELLING, Plugin
 from playground.config.schema import Config
 from playground.errors import InputError
 from playground.files import read_text
 
 Key = tuple[str, ...]
 Settings = dict[Key, tuple[Any, str]]  # key -> (value, where it was set)
+Overrides = Sequence[str | Mapping[str, Any]] | Mapping[str, Any]
 
 PATH_KEYS = {("pretrain", "corpus"), ("rl", "tasks"), ("eval", "tasks"), ("model", "source")}
 
 
-def load_config(path: str | Path | None = None, overrides: Sequence[str] = ()) -> Config:
-    """The defaults, then the file and whatever it `extends`, then overrides such as "rl.steps=10"."""
+def load_config(path: str | Path | None = None, overrides: Overrides = (), *, trust: bool = True) -> Config:
+    """The defaults, then the file and whatever it `extends`, then the overrides.
+
+    An override is text, such as "rl.steps=10", or a dict, such as {"rl.advantage": my_function}. A key that ends in +
+    adds to a list. Without `trust`, the plug-ins that the file names can never be imported.
+    """
     layers = [] if path is None else list(_read_layers(Path(path)))
-    layers += [_read_override(override) for override in overrides]
-    settings = [(key, *setting) for layer in layers for key, setting in layer.items()]
-    tree = Config().model_dump()
-    for key, value, _ in settings:
-        _assign(tree, key, value)
+    if not trust:
+        layers = [_map_plugins(layer, _seal) for layer in layers]
+    listed = [overrides] if isinstance(overrides, str | Mapping) else overrides
+    layers += [_read_override(override) if isinstance(override, str) else _read_dict(override) for override in listed]
+    tree, settings = Config().model_dump(), []
+    for layer in layers:
+        for key, (value, place) in layer.items():
+            _assign(tree, key, value, place)
+            settings.append((_plain(key), value, place))
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
@@ -110,26 +120,61 @@ def _read_override(override: str) -> Settings:
     return _locate_paths({tuple(name.split(".")): (value, override) for name, value in values.items()}, Path())
 
 
+def _read_dict(values: Mapping[str, Any]) -> Settings:
+    settings = {tuple(name.split(".")): (value, f"override {name}") for name, value in flatten(values).items()}
+    return _locate_paths(settings, Path())
+
+
 def _locate_paths(settings: Settings, folder: Path) -> Settings:
     """Make paths absolute. A relative one starts at the config's folder if it exists there, else at the current one."""
 
     def locate(value: Any) -> Any:
         if isinstance(value, list):  # a mix
             return [part | {"path": locate(part.get("path"))} if isinstance(part, dict) else part for part in value]
-        if not isinstance(value, str):
+        if not isinstance(value, str | Path):
             return value
         path = Path(os.path.expanduser(value))  # noqa: PTH111 (unlike pathlib's, these two never raise)
-        return next((str(found.resolve()) for found in (folder / path, path) if os.path.exists(found)), value)  # noqa: PTH110
+        return next((str(found.resolve()) for found in (folder / path, path) if os.path.exists(found)), str(value))  # noqa: PTH110
 
-    return settings | {key: (locate(value), place) for key, (value, place) in settings.items() if key in PATH_KEYS}
+    def locate_file(plugin: str) -> str:
+        file, mark, rest = plugin.partition(".py:")
+        return f"{locate(file.strip() + '.py')}:{rest}" if mark and SPELLING.fullmatch(f"f:{rest}") else plugin
+
+    paths = {key: (locate(value), place) for key, (value, place) in settings.items() if key in PATH_KEYS}
+    return _map_plugins(settings | paths, locate_file)
 
 
-def _assign(tree: dict[str, Any], key: Key, value: Any) -> None:
-    for name in key[:-1]:
+def _map_plugins(settings: Settings, function: Callable[[str], str]) -> Settings:
+    def apply(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [apply(item) for item in value]
+        return function(value) if type(value) is str else value
+
+    plugins = {key: setting for key, setting in settings.items() if ".".join(_plain(key)) in KINDS}
+    return settings | {key: (apply(value), place) for key, (value, place) in plugins.items()}
+
+
+def _seal(name: str) -> Plugin:
+    plugin = Plugin(name.strip())
+    plugin.sealed = True
+    return plugin
+
+
+def _plain(key: Key) -> Key:
+    return (*key[:-1], key[-1].removesuffix("+").rstrip())
+
+
+def _assign(tree: dict[str, Any], key: Key, value: Any, place: str) -> None:
+    *sections, last = _plain(key)
+    for name in sections:
         if not isinstance(tree.get(name), dict):
             tree[name] = {}
         tree = tree[name]
-    tree[key[-1]] = value
+    if key[-1].endswith("+") and last in tree:
+        if not isinstance(tree[last], list | tuple):
+            raise InputError(f"{place}: {'.'.join(_plain(key))} is not a list, so + cannot add to it. Leave the + out.")
+        value = [*tree[last], *(value if isinstance(value, list | tuple) else [value])]
+    tree[last] = value
 
 
 def _explain(fault: ErrorDetails, settings: list[tuple[Key, Any, str]]) -> str:
@@ -143,6 +188,8 @@ def _explain(fault: ErrorDetails, settings: list[tuple[Key, Any, str]]) -> str:
         cure = f"Did you mean {guesses[0]}?" if guesses else "docs/config.md lists the keys."
         return f"{place}: {name} is not a config key. {cure}"
     message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "plugin":
+        return f"{place}: {'.'.join(key)}: {message}."
     if fault["type"] == "tuple_type":
         message = "Input should be a list in brackets, such as [a,b]"
     if fault["type"] == "value_error":  # a rule about several keys, so no one line is at fault

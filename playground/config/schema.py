@@ -9,12 +9,14 @@ from pydantic import NonNegativeInt as Count
 from pydantic import PositiveFloat as Positive
 from pydantic import PositiveInt as Size
 
+from playground.config.plugin import Plugin, plugin_for
 from playground.model.architecture import Architecture
 
 Share = Annotated[float, Field(ge=0, le=1)]
 StageName = Literal["pretrain", "warm_start", "rl"]
 Family = Literal["refactor", "api", "test_writing", "navigation"]
 Levels = dict[Family, Annotated[int, Field(ge=0, le=8)]]
+Losses = tuple[Annotated[Plugin, plugin_for("rl.losses")], ...]
 STAGES: tuple[StageName, ...] = get_args(StageName)
 
 
@@ -48,8 +50,8 @@ TOY_MODEL = ModelConfig(
 
 
 class OptimizerConfig(Section):
-    algorithm: Literal["muon", "adamw"] = "muon"
-    """`muon` or `adamw`, for the hidden matrices. Embeddings, the head and norm gains always take AdamW."""
+    algorithm: Annotated[Plugin, plugin_for("optimizer.algorithm")] = Plugin("muon")
+    """`muon`, `adamw` or a plug-in. Under `muon`, embeddings, the head and norm gains take AdamW."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.8
     """Of Muon, with Nesterov. Long runs usually take 0.95."""
     weight_decay: Weight = 0.1
@@ -84,6 +86,8 @@ class StageConfig(Section):
     """The share of the steps over which the learning rate rises from 0."""
     decay: Share = 0.5
     """The share of the steps, at the end, over which it falls linearly to 0."""
+    losses: Losses = (Plugin("next_token_loss"),)
+    """Plug-ins that give a loss at each trained token. Their means are added up."""
 
 
 class CorpusPart(Section):
@@ -127,8 +131,11 @@ class RLConfig(StageConfig):
     steps: Count = 36
     lr: Weight = 1e-3
     decay: Share = 0.8
+    losses: Losses = (Plugin("policy_loss"),)
     tasks: Path | None = None
-    """A task file. null uses the toy world."""
+    """A task file. null uses `generator`."""
+    advantage: Annotated[Plugin, plugin_for("rl.advantage")] = Plugin("mean")
+    """The plug-in that turns a group's rewards into advantages. `mean` subtracts their mean."""
     groups: Size = 15
     """Tasks in a step, over all ranks."""
     group_size: Annotated[int, Field(ge=2)] = 4
@@ -152,6 +159,8 @@ class RLConfig(StageConfig):
 
 
 class RewardConfig(Section):
+    terms: tuple[Annotated[Plugin, plugin_for("reward.terms")], ...] = (Plugin("outcome"), Plugin("length"))
+    """Plug-ins whose sum is the reward. The keys below weigh the two that are built in."""
     tests: Weight = 0.3
     """Times the share of the required tests that pass."""
     lint: Weight = 0.1
@@ -171,8 +180,10 @@ class RewardConfig(Section):
 class FeedbackConfig(Section):
     weight: Weight = 0.05
     """The weight of the KL to the hinted teacher. 0 turns text feedback off."""
-    writers: tuple[Literal["missing_tool", "style", "communication"], ...] = ("missing_tool", "style", "communication")
-    """The hint writers. A turn takes its hint from the first that finds fault with it."""
+    writers: tuple[Annotated[Plugin, plugin_for("feedback.writers")], ...] = tuple(
+        map(Plugin, ("missing_tool", "style", "communication"))
+    )
+    """Plug-ins that write hints. A turn takes its hint from the first that finds fault with it."""
     top_k: Size = 16
     """The teacher's tokens kept at each position, beside one bucket for the rest. The vocabulary's size is exact."""
     teacher_rate: Share = 0.0
@@ -180,6 +191,8 @@ class FeedbackConfig(Section):
 
 
 class AgentConfig(Section):
+    tools: tuple[Annotated[Plugin, plugin_for("agent.tools")], ...] = ()
+    """Plug-ins that the agent gets beside its environment's tools."""
     context: Annotated[int, Field(ge=32)] = 200
     """The most tokens that the policy sees. A hint comes on top, and so does the turn in progress under `truncate`."""
     overflow: Literal["summarize", "truncate", "stop"] = "summarize"
@@ -223,9 +236,9 @@ class ToyConfig(Section):
 
 class EvalConfig(Section):
     tasks: Path | None = None
-    """A file of held-out tasks. null splits `rl.tasks` by a hash of the id, or else uses the toy world."""
+    """A file of held-out tasks. null splits `rl.tasks` by a hash of the id, or else uses `generator`."""
     count: Count = 300
-    """Held-out tasks drawn from the toy world."""
+    """Held-out tasks drawn from `generator`."""
     every: Count = 0
     """Also evaluate after every so many RL steps. 0 evaluates only before and after RL."""
 
@@ -278,6 +291,14 @@ class Config(Section):
     """Which stages run, in this order."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """`fp32` or `bf16` matrix products. Weights stay fp32. `auto` is bf16 on a GPU and fp32 on a CPU."""
+    environment: Annotated[Plugin, plugin_for("environment")] = Plugin("coding")
+    """The plug-in that supplies an episode's tools and judges it."""
+    generator: Annotated[Plugin, plugin_for("generator")] = Plugin("toy")
+    """The plug-in that makes tasks, where no task file is given. One in eight is held out."""
+    callbacks: tuple[Annotated[Plugin, plugin_for("callbacks")], ...] = ()
+    """Plug-ins that are Lightning callbacks."""
+    logger: Annotated[Plugin, plugin_for("logger")] | None = None
+    """`tensorboard`, `wandb`, or a plug-in that is a Lightning logger. `metrics.jsonl` is written in any case."""
     model: ModelConfig = TOY_MODEL
     optimizer: OptimizerConfig = OptimizerConfig()
     balance: BalanceConfig = BalanceConfig()

@@ -1,12 +1,14 @@
-"""Which tasks a run trains on and which it holds out: from task files, or else from the toy world."""
+"""Which tasks a run trains on and which it holds out: from task files, or else from the generator."""
 
 import logging
 from functools import cached_property
 from pathlib import Path
 from random import Random
 
+from playground.agent.rollout import uses_grader
 from playground.config import Config
-from playground.factory import toy
+from playground.factory.generated import content, draw_held_out, draw_training
+from playground.plugins import Loaded, load
 from playground.seeds import seed_at
 from playground.tasks import Task, load_tasks
 
@@ -20,8 +22,9 @@ class TaskSupply:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.training = load_tasks(config.rl.tasks) if config.rl.tasks else []
-        self._held_out = load_tasks(config.eval.tasks) if config.eval.tasks else None
+        self.is_coding = uses_grader(config)
+        self.training = load_tasks(config.rl.tasks, coding=self.is_coding) if config.rl.tasks else []
+        self._held_out = load_tasks(config.eval.tasks, coding=self.is_coding) if config.eval.tasks else None
         self.from_files = self.training + (self._held_out or [])
         self.overlaps = False  # whether RL has nothing to train on but the evaluation's tasks
         if config.rl.tasks:
@@ -32,24 +35,37 @@ class TaskSupply:
     def held_out(self) -> list[Task]:
         if self._held_out is not None:
             return self._held_out
-        return toy.held_out_tasks(self.config.toy.levels, self.config.eval.count, self.config.seed)
+        return draw_held_out(self._generate, self.config.eval.count, self.config.seed)
 
     def draw(self, index: int) -> Task:
         """The run's `index`-th training task. A file is walked through in a new order each time round."""
-        if not self.training:  # the levels take turns, because a family that misses a few steps can drift
-            return toy.training_task(self.config.toy.levels, seed_at(self.config.seed, "rl task", index), turn=index)
+        if not self.training:
+            return draw_training(self._generate, seed_at(self.config.seed, "rl task", index), index)
         epoch, place = divmod(index, len(self.training))
         if self._order[0] != epoch:
             rng = Random(seed_at(self.config.seed, "rl order", epoch))
             self._order = (epoch, rng.sample(self.training, len(self.training)))
         return self._order[1][place]
 
+    def sample(self, seed: int) -> Task:
+        """A training task at random."""
+        return Random(seed).choice(self.training) if self.training else draw_training(self._generate, seed, seed)
+
+    @cached_property
+    def _generator(self) -> Loaded:
+        return load(self.config, "generator")
+
+    def _generate(self, seed: int, index: int) -> Task:
+        if not isinstance(task := self._generator(seed, index=index), Task):
+            raise self._generator.fault(f"gave {task!r:.60}")
+        return task
+
     def _split(self, path: Path) -> None:
         given = self._held_out is not None
         if self._held_out is None:
             self._held_out = [task for task in self.training if seed_at(task.id) % HELD_OUT_ONE_IN == 0]
-        digests = {task.digest for task in self._held_out}  # a copy under another id is held out too
-        if rest := [task for task in self.training if task.digest not in digests]:
+        digests = {content(task) for task in self._held_out}  # a copy under another id is held out too
+        if rest := [task for task in self.training if content(task) not in digests]:
             self.training = rest
         elif given:
             self.overlaps = True

@@ -1,4 +1,4 @@
-"""A model and its optimizer, spread over the two meshes with FSDP2. On one process they stay plain."""
+"""A model, spread over the two meshes with FSDP2. On one process it stays plain."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,16 +10,14 @@ from torch import Tensor, nn
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import Shard
 
-from playground.config.schema import OptimizerConfig
+from playground.config.schema import Config, OptimizerConfig
 from playground.local import local
 from playground.model.architecture import Architecture
-from playground.model.groups import parameter_groups
 from playground.model.moe import MoE
 from playground.model.transformer import Transformer
-from playground.muon import Muon
-from playground.muon.sharded import ShardedMuon
 from playground.parallel.experts import ParallelExperts
 from playground.parallel.layout import Layout
+from playground.parallel.optimizers import optimizer_for
 from playground.parallel.world import Meshes, World
 
 
@@ -40,20 +38,9 @@ def frozen_copy(model: Transformer, world: World) -> Transformer:
     return copy
 
 
-def build_optimizer(model: Transformer, settings: OptimizerConfig, world: World) -> Muon:
-    groups = parameter_groups(model, per_head=settings.per_head, per_expert=settings.per_expert)
-    if settings.algorithm == "adamw":
-        groups = [group | {"algorithm": "adamw"} for group in groups]
-    optimizer = (ShardedMuon if world.meshes else Muon)(
-        groups,
-        weight_decay=settings.weight_decay,
-        momentum=settings.momentum,
-        coefficients=settings.coefficients,
-        steps=settings.newton_schulz_steps,
-        ns_dtype=torch.bfloat16 if (world.precision, world.device.type) == ("bf16", "cuda") else None,  # slow on CPUs
-    )
-    optimizer.init_state()  # a checkpoint then has every key, whichever parameters have had a gradient
-    return optimizer
+def build_optimizer(model: Transformer, settings: OptimizerConfig, world: World) -> Any:
+    """`optimizer_for`, with the rest of the config at its defaults."""
+    return optimizer_for(model, Config(optimizer=settings), world)
 
 
 def local_weights(model: nn.Module) -> list[Tensor]:

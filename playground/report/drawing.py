@@ -11,6 +11,7 @@ from playground.report.scores import Share, percent
 
 INK, GREY, RULE = "#1f2933", "#9aa5b1", "#e4e7eb"
 BLUE, ORANGE, GREEN, PURPLE = COLOURS = "#2563c9", "#d9631e", "#1b8a6b", "#8a4fbf"
+MANY_COLOURS = (*COLOURS, "#c2255c", "#0e91b0", "#8c6d1f", INK)
 WIDTH = 11.0
 
 
@@ -35,7 +36,7 @@ def figure_of(axes: list[Axes]) -> Figure:
 
 
 def title(axes: Axes, text: str) -> None:
-    axes.set_title(text, loc="left", y=1.04, fontsize=10.5, fontweight="bold", color=INK)
+    axes.set_title(text, loc="left", y=1.04, fontsize=10.5, fontweight="bold", color=INK, parse_math=False)
 
 
 def nothing(axes: Axes) -> None:

@@ -22,7 +22,7 @@ class Results:
         self.folder = run = RunFolder(folder)
         if not run.is_run:
             raise InputError(f"{folder} is not a run folder. Name the folder that `run` was given as --out.")
-        self.config = load_config(run.config)
+        self.config = load_config(run.config, trust=False)
         with _reading(run.summary):
             self.summary = Summary.model_validate(run.read_summary() if run.summary.exists() else {})
         self.before, self.after = self.summary.eval.before_rl or Scores(), self.summary.eval.after_rl or Scores()
@@ -45,7 +45,7 @@ class Results:
         counted = [
             key.removeprefix("faults/") for line in self.lines["rl"] for key in line if key.startswith("faults/")
         ]
-        return list(dict.fromkeys([*self.config.feedback.writers, *counted]))
+        return list(dict.fromkeys([*(writer.label for writer in self.config.feedback.writers), *counted]))
 
     def series(self, stage: str, name: str) -> tuple[np.ndarray, np.ndarray]:
         """The steps that logged `name`, and its value at each."""

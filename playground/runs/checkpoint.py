@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch.distributed.checkpoint as dcp
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -17,6 +17,7 @@ from playground.errors import InputError
 from playground.files import read_text, write_text
 from playground.model.architecture import Architecture
 from playground.parallel import World
+from playground.runs.optimizer_state import state_tensors
 
 FORMAT = 1
 STATE_FILE = "state.json"
@@ -24,6 +25,8 @@ STATE_FILE = "state.json"
 
 class RunState(BaseModel):
     """All that a run has achieved, besides its tensors. Whatever a folder holds beyond its last state is redone."""
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
 
     format: int = FORMAT
     architecture: Architecture
@@ -38,6 +41,10 @@ class RunState(BaseModel):
     seconds: float = 0.0
     results: dict[str, Any] = {}
     """The sections of `summary.json` that are known so far."""
+    optimizer: dict[str, Any] = {}
+    """The part of the optimizer's state that is not tensors."""
+    callbacks: dict[str, str] = {}
+    """The `state_dict` of each of the user's callbacks, as JSON."""
 
     @property
     def position(self) -> tuple[int, int]:
@@ -52,8 +59,7 @@ def named_tensors(modules: dict[str, nn.Module], optimizer: Optimizer | None = N
         for name, tensor in [*module.named_parameters(), *module.named_buffers()]  # a tied weight comes once
     }
     if optimizer is not None:
-        for name, parameter in modules["model"].named_parameters():
-            tensors |= {f"optimizer.{name}.{slot}": tensor for slot, tensor in optimizer.state[parameter].items()}
+        tensors |= state_tensors(modules["model"], optimizer)
     return {name.replace("_orig_mod.", ""): tensor for name, tensor in tensors.items()}  # torch.compile's wrapper
 
 

@@ -11,21 +11,21 @@ from playground.config.schema import StageName
 from playground.errors import InputError
 from playground.tasks import Task
 
-# Left out: `parallel`, `checkpoint`, `eval.every` and how the sandbox is run. They decide only where and when.
+# Left out: `parallel`, `checkpoint`, `eval.every`, `callbacks`, `logger` and how the sandbox is run.
 # The tokenizer is built from the training text, so every stage depends on that.
 EVERY_STAGE = ("seed", "precision", "model", "optimizer", "balance", "pretrain.corpus", "pretrain.val_fraction")
-GRADING = ("sandbox.python", "sandbox.timeout")
+EPISODES = ("environment", "generator", "agent", "sandbox.python", "sandbox.timeout")
 OWN: dict[StageName, tuple[str, ...]] = {
     "pretrain": ("pretrain",),
-    "warm_start": ("warm_start", "agent", "toy.demonstrated", "toy.flaws", *GRADING),
-    "rl": ("rl", "reward", "feedback", "agent", "toy.levels", "eval.tasks", "eval.count", *GRADING),
+    "warm_start": ("warm_start", "toy.demonstrated", "toy.flaws", *EPISODES),
+    "rl": ("rl", "reward", "feedback", "toy.levels", "eval.tasks", "eval.count", *EPISODES),
 }
 
 Fingerprint = dict[str, Any]
 
 
-def fingerprint(config: Config, stage: StageName, contents: dict[str, str]) -> Fingerprint:
-    """The keys that affect `stage`, with their values. `contents` stands in for paths: a file may move, not change."""
+def fingerprint(config: Config, stage: StageName, contents: dict[str, Any]) -> Fingerprint:
+    """The keys that affect `stage`, with their values. `contents` stands in for files, which may move."""
     values = flatten(config.model_dump(mode="json")) | contents
     sections = tuple(f"{name}." for name in EVERY_STAGE + OWN[stage])
     keys = {key: value for key, value in values.items() if f"{key}.".startswith(sections)}
@@ -43,7 +43,7 @@ def tasks_hash(tasks: Iterable[Task]) -> str:
     return content_hash(json.dumps(task.model_dump(exclude={"repo"})) + task.digest for task in tasks)
 
 
-def refuse_changes(done: dict[StageName, Fingerprint], config: Config, contents: dict[str, str], folder: str) -> None:
+def refuse_changes(done: dict[StageName, Fingerprint], config: Config, contents: dict[str, Any], folder: str) -> None:
     changes: dict[str, tuple[Any, Any]] = {}
     for stage, before in done.items():
         now = fingerprint(config, stage, contents)

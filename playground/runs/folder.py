@@ -119,6 +119,11 @@ class RunFolder:
         lines = (json.dumps(EPISODE.dump_python(episode)) + "\n" for episode in episodes)
         write_text(self.rollouts / f"{name}.jsonl", "".join(lines))
 
+    def episode_files(self) -> list[str]:
+        """The names that `read_episodes` takes, in the order in which they were played."""
+        names = (path.stem for path in self.rollouts.glob("[!.]*.jsonl"))
+        return sorted(names, key=lambda name: (not name.startswith("before"), name.startswith("after"), name))
+
     def read_episodes(self, name: str) -> list[Episode]:
         """`name` is a step, such as "rl-000012", or an evaluation, such as "after_rl-greedy"."""
         lines = read_text(self.rollouts / f"{name}.jsonl", "episode file").split("\n")

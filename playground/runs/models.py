@@ -75,7 +75,9 @@ class Source:
 def load_model(model: str | Path, dtype: torch.dtype = torch.float32) -> Transformer:
     """The whole model, on the CPU. A run folder gives its last checkpoint."""
     source = Source.find(model)
-    return source.fill(empty_model(source.architecture(), World()).to(dtype))
+    loaded = source.fill(empty_model(source.architecture(), World()).to(dtype))
+    vars(loaded)["source"] = source  # `rollout` and `probe` find the tokenizer and the config by it
+    return loaded
 
 
 def load_tokenizer(model: str | Path) -> PreTrainedTokenizerBase:

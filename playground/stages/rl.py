@@ -1,18 +1,18 @@
 """Agent RL: play groups of episodes, centre their rewards, hint at their faults, and hand over the columns."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 import torch
 
 from playground.agent.episode import Episode
-from playground.agent.hints import WRITERS
+from playground.agent.hints import WRITERS, HintWriter, hints_for
 from playground.agent.rollout import Agent
 from playground.factory.supply import TaskSupply
 from playground.model.transformer import Transformer
-from playground.objectives import group_advantages
 from playground.parallel.sharding import frozen_copy
+from playground.plugins import load, load_all
 from playground.seeds import seed_at
 from playground.stages.columns import Columns, episode_sequences
 from playground.stages.stage import Stage, Work
@@ -28,6 +28,7 @@ class RL(Stage):
         """The teacher and the reference start as copies of `model`."""
         super().__init__(agent.config, agent.world, agent.config.rl.temperature)
         self.agent, self.tasks = agent, tasks
+        self.writers, self.advantage = load_all(self.config, "feedback.writers"), load(self.config, "rl.advantage")
         self.teacher = self.reference = None
         if self.config.feedback.weight:
             self.companions["teacher"] = teacher = frozen_copy(model, self.world)
@@ -40,7 +41,8 @@ class RL(Stage):
         sequences = self.sequences(model, groups)
         logged = self.world.gather([[episode.without_routes() for episode in group] for group in groups])
         episodes = [episode for group in logged for episode in group]
-        return Work(sequences, episode_metrics(episodes), episodes)
+        metrics = self.world.on_first(lambda: episode_metrics(episodes, {**WRITERS, **self.writers}))
+        return Work(sequences, metrics, episodes)
 
     def after_step(self, model: Transformer) -> None:
         if self.teacher:
@@ -67,7 +69,7 @@ class RL(Stage):
     def sequences(self, model: Transformer, groups: Sequence[Group]) -> list[Columns]:
         """The columns of every segment that has a loss. Each token of an episode, notes too, gets its advantage."""
         rl = self.config.rl
-        hinted = find_hinted_turns([e for group in groups for e in group], self.config.feedback.writers)
+        hinted = find_hinted_turns([e for group in groups for e in group], self.writers)
         if self.teacher:
             self.teacher.teach(model, hinted)
         taught = defaultdict(list)
@@ -76,7 +78,7 @@ class RL(Stage):
 
         sequences = []
         for group in groups:
-            for episode, advantage in zip(group, group_advantages([e.reward for e in group]), strict=True):
+            for episode, advantage in zip(group, self.advantages(group), strict=True):
                 counts = self._counts(group) and (episode.finished or not rl.mask_overlong)
                 for segment, sequence in episode_sequences(episode).items():
                     self._add_sampling(sequence, episode, segment)
@@ -91,6 +93,12 @@ class RL(Stage):
                 sequence.reference_logprobs = sequence.spread(logprobs)
         return sequences
 
+    def advantages(self, group: Group) -> list[float]:
+        found = self.advantage([episode.reward for episode in group], episodes=group)
+        if len(values := list(found) if isinstance(found, Iterable) else []) != len(group):
+            raise self.advantage.fault(f"gave {found!r:.60}, and not one number for each of {len(group)} rewards")
+        return [self.advantage.number(value) for value in values]
+
     def _counts(self, group: Group) -> bool:
         # Outcomes, not rewards: with a length cost, rewards seldom tie.
         return not self.config.rl.drop_uniform_groups or len({episode.solved for episode in group}) > 1
@@ -102,7 +110,7 @@ class RL(Stage):
             sequence.routes = episode.segments[segment].routes
 
 
-def episode_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+def episode_metrics(episodes: Sequence[Episode], writers: Mapping[str, HintWriter] = WRITERS) -> dict[str, float]:
     """Means over a step's episodes, and over its hinted turns for the teacher's gain."""
     values: dict[str, list[float]] = defaultdict(list)
     for episode in episodes:
@@ -112,10 +120,10 @@ def episode_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
         values["tokens_per_task"].append(episode.sampled_tokens)
         values["notes_per_task"].append(len(episode.notes))
         values["overlong"].append(not episode.finished)
-        for name, term in (episode.outcome.terms if episode.outcome else {}).items():
+        for name, term in (episode.rewards | (episode.outcome.terms if episode.outcome else {})).items():
             values[f"reward/{name}"].append(term)
-        for name, writer in WRITERS.items():
-            values[f"faults/{name}"].append(any(writer(episode)))
+        for name, writer in writers.items():
+            values[f"faults/{name}"].append(bool(hints_for(episode, name, writer)))
         for feedback in filter(None, (turn.feedback for turn in episode.turns)):
             values["teacher_gain"].append(feedback.gain)
             values[f"teacher_gain/{feedback.writer}"].append(feedback.gain)

@@ -16,7 +16,7 @@ from playground.stages.scoring import Scorer
 
 @dataclass
 class Work:
-    """This rank's sequences for one step, and on the first rank what is worth logging about the whole step."""
+    """This rank's sequences for one step, the whole step's metrics, and on the first rank all its episodes."""
 
     sequences: list[Columns]
     metrics: dict[str, float] = field(default_factory=dict)

@@ -1,6 +1,6 @@
 """Text feedback: the model, with a hint in its context, teaches itself without the hint, on the faulty turn alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from playground.agent.chat import Chat
 from playground.agent.episode import Episode, Feedback, Turn
-from playground.agent.hints import WRITERS, Hint
+from playground.agent.hints import WRITERS, Hint, HintWriter, hints_for
 from playground.config.schema import FeedbackConfig
 from playground.model.transformer import Transformer
 from playground.objectives import top_k_targets
@@ -32,13 +32,16 @@ class HintedTurn:
         return self.episode.turns[self.hint.turn]
 
 
-def find_hinted_turns(episodes: Sequence[Episode], writers: Sequence[str]) -> list[HintedTurn]:
+def find_hinted_turns(
+    episodes: Sequence[Episode], writers: Mapping[str, HintWriter] | Sequence[str]
+) -> list[HintedTurn]:
     """A turn takes one hint, from the first writer that finds fault with it."""
+    writers = writers if isinstance(writers, Mapping) else {name: WRITERS[name] for name in writers}
     found: dict[tuple[int, int], HintedTurn] = {}
     for index, episode in enumerate(episodes):
-        for writer in writers:
-            for hint in WRITERS[writer](episode):
-                found.setdefault((index, hint.turn), HintedTurn(episode, writer, hint))
+        for name, writer in writers.items():
+            for hint in hints_for(episode, name, writer):
+                found.setdefault((index, hint.turn), HintedTurn(episode, name, hint))
     return list(found.values())
 
 

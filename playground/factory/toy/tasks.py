@@ -1,17 +1,16 @@
-"""Drawing toy tasks. A hash of its content makes a task held-out or not, so no id or seed can put it on both sides."""
+"""Making and drawing toy tasks."""
 
 import re
 from collections.abc import Mapping
-from itertools import count, cycle, islice
+from functools import partial
 from random import Random
 
-from playground.config.schema import Family
+from playground.config.schema import Config, Family
+from playground.factory.generated import HELD_OUT_ONE_IN, draw_held_out, draw_training, is_held_out  # noqa: F401
 from playground.factory.toy import api, navigation, refactor, writing_tests
-from playground.seeds import seed_at
 from playground.tasks import Task
 
 FAMILIES = {"refactor": refactor, "api": api, "test_writing": writing_tests, "navigation": navigation}
-HELD_OUT_ONE_IN = 8
 
 
 def make_task(family: str, level: int, seed: int) -> Task:
@@ -33,26 +32,26 @@ def is_genuine(task: Task) -> bool:
     )
 
 
-def is_held_out(task: Task) -> bool:
-    return seed_at(task.digest) % HELD_OUT_ONE_IN == 0
+def generate(seed: int, index: int, config: Config) -> Task:
+    """The built-in generator."""
+    return _in_turn(config.toy.levels, seed, index)
 
 
 def training_task(levels: Mapping[Family, int], seed: int, turn: int | None = None) -> Task:
     """A task that is not held out. Its family and level are random, or else take turns as `turn` counts up."""
-    kinds = _kinds(levels)
-    family, level = Random(seed).choice(kinds) if turn is None else kinds[turn % len(kinds)]
-    candidates = (make_task(family, level, seed_at(seed, attempt)) for attempt in count())
-    return next(task for task in candidates if not is_held_out(task))
+    turn = Random(seed).randrange(len(_kinds(levels))) if turn is None else turn
+    return draw_training(partial(_in_turn, levels), seed, turn)
 
 
 def held_out_tasks(levels: Mapping[Family, int], number: int, seed: int) -> list[Task]:
     """Distinct held-out tasks, shared evenly among the families' levels."""
-    tasks: dict[str, Task] = {}
-    for index, (family, level) in enumerate(islice(cycle(_kinds(levels)), number)):
-        candidates = (make_task(family, level, seed_at(seed, "held out", index, attempt)) for attempt in count())
-        task = next(task for task in candidates if is_held_out(task) and task.digest not in tasks)
-        tasks[task.digest] = task
-    return list(tasks.values())
+    return draw_held_out(partial(_in_turn, levels), number, seed)
+
+
+def _in_turn(levels: Mapping[Family, int], seed: int, index: int) -> Task:
+    """The levels take turns, because a family that misses a few steps of RL can drift."""
+    kinds = _kinds(levels)
+    return make_task(*kinds[index % len(kinds)], seed)
 
 
 def _kinds(levels: Mapping[Family, int]) -> list[tuple[str, int]]:

@@ -18,7 +18,7 @@ from playground.tasks import Grader
 def source_files(seed: int, repositories: int = 1000) -> Iterator[str]:
     for index in range(repositories):
         task = training_task(ToyConfig().levels, seed_at(seed, "corpus", index))
-        yield from (text for text in (task.files | task.solution).values() if text)
+        yield from (text for text in (task.files | task.solution).values() if isinstance(text, str) and text)
 
 
 def transcripts(seed: int, grader: Grader, episodes: int = 400) -> Iterator[str]:
