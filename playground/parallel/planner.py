@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
+from torch.distributed.tensor.debug import _clear_sharding_prop_cache
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from playground.config import Config
@@ -197,6 +198,7 @@ def _pretend(config: Config, gpus: int) -> Iterator[World]:
         yield World(device, precision, 0, gpus, Meshes.of(Layout.of(config), gpus, "cpu"))
     finally:
         dist.destroy_process_group()
+        _clear_sharding_prop_cache()  # or the next plan's tensors would be handed these meshes, whose groups are gone
 
 
 def _muon_traffic(parameter: Any, group: dict[str, Any]) -> float:

@@ -1,3 +1,4 @@
+import math
 import random
 
 import pytest
@@ -6,7 +7,7 @@ from torch.testing import assert_close
 
 from playground.errors import InputError
 from playground.model.architecture import Architecture
-from playground.model.sampler import Sampler, choose, sample
+from playground.model.sampler import OPENING, Sampler, choose, sample
 from playground.model.transformer import Transformer
 from playground.seeds import seed_at
 
@@ -46,8 +47,11 @@ def test_ragged_prompts_match_a_full_pass(make_model, dense_layers):
     assert len({len(completion.tokens) for completion in completions}) > 2
 
 
-def test_episodes_that_come_go_and_rewrite_their_past_match_a_full_pass(model):
+@pytest.mark.parametrize("attention", ["latent", "grouped"])
+def test_episodes_that_come_go_and_rewrite_their_past_match_a_full_pass(make_model, attention):
+    model = make_model(attention=attention, kv_heads=2)
     rng, sampler, requests = random.Random(0), Sampler(model), {}
+    system = rng.choices(range(50), k=OPENING + 5)
 
     def submit(key, past):
         prompt = past + rng.choices(range(50), k=rng.choice([0, 1, 3, 9, 30]) if past else rng.randint(1, 20))
@@ -56,13 +60,13 @@ def test_episodes_that_come_go_and_rewrite_their_past_match_a_full_pass(model):
 
     for tick in range(40):
         if tick < 12:
-            submit(tick, [])
+            submit(tick, system if tick % 3 else [])
         for key, completion in sampler.tick().items():
             prompt, temperature = requests[key]
             check_against_a_full_pass(model, prompt, completion, temperature)
             if rng.random() < 0.2:
                 sampler.release(key)
-                submit(key + 100, [])
+                submit(key + 100, rng.choice([system, []]))
             else:
                 submit(key, rng.choice([prompt + completion.tokens] * 3 + [prompt, prompt[:2], []]))
 
@@ -77,6 +81,31 @@ def test_a_tick_is_one_call_that_feeds_only_what_is_new(model):
     finish(sampler)
     assert sampler.tick() == {}
     assert calls == [5, 2, 4 + 1]
+
+
+def test_a_long_opening_is_fed_once(make_model):
+    model, system = make_model(attention="grouped", kv_heads=2), torch.randint(50, (OPENING + 6,)).tolist()
+    prompts = [system + rest for rest in ([1, 2, 3], [1, 2, 3], [1, 4], [5, 6, 7], [5, 6, 7], [])]
+    calls = record_calls(model)
+    completions = sample(model, prompts, max_new_tokens=2)
+    assert calls == [len(system) + 3, 1 + 1 + 1 + 3 + 1, 5]
+    for prompt, completion in zip(prompts, completions, strict=True):
+        check_against_a_full_pass(model, prompt, completion, 1.0)
+
+
+def test_a_tick_under_autocast_copies_neither_weights_nor_cache(make_model):
+    sampler = Sampler(make_model(attention="grouped", kv_heads=2, tie_embeddings=True))
+    with torch.autocast("cpu", torch.bfloat16):
+        for key in range(4):
+            sampler.submit(key, [key] * 40)
+        sampler.tick(), sampler.tick()
+        sampler.release(1)
+        with torch.profiler.profile(record_shapes=True) as profile:
+            sampler.tick()
+    events = [event for event in profile.events() if event.name in ("aten::copy_", "aten::index_select")]
+    large = {tuple(event.input_shapes[0]) for event in events if math.prod(event.input_shapes[0]) > 1000}
+    assert large == {(50, 32)}  # the embedding, in which tokens are looked up
+    assert not any(event.name == "aten::copy_" and event.input_shapes[0] == [50, 32] for event in events)
 
 
 def test_a_released_request_stops(model):

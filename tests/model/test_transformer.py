@@ -51,13 +51,16 @@ def test_a_batch_of_padding_changes_nothing(model):
     assert_close(dict(model.state_dict()), before, atol=0, rtol=0)
 
 
-@pytest.mark.parametrize(("queries", "keys", "key_heads"), [(150, 150, 3), (520, 520, 3), (1, 90, 1), (7, 90, 1)])
+@pytest.mark.parametrize(
+    ("queries", "keys", "key_heads"), [(150, 150, 6), (520, 520, 6), (1, 90, 1), (7, 90, 1), (1, 90, 2), (90, 90, 3)]
+)
 def test_every_way_to_attend_equals_the_formula(queries, keys, key_heads):
-    q, k, v = torch.randn(2, 3, queries, 8), torch.randn(2, key_heads, keys, 8), torch.randn(2, key_heads, keys, 5)
+    q, k, v = torch.randn(2, 6, queries, 8), torch.randn(2, key_heads, keys, 8), torch.randn(2, key_heads, keys, 5)
     positions = torch.stack([torch.arange(keys), torch.arange(keys).roll(9)])  # only positions say what comes first
     mask = causal_mask(positions, positions // 50, torch.float32)[:, :, -queries:]
-    logits = 0.3 * q @ k.mT + mask
-    assert_close(attend(q, k, v, mask, 0.3, track_logits=True), (logits.softmax(-1) @ v, logits.amax(-1)))
+    owner = torch.arange(6) // (6 // key_heads)
+    logits = 0.3 * q @ k[:, owner].mT + mask
+    assert_close(attend(q, k, v, mask, 0.3, track_logits=True), (logits.softmax(-1) @ v[:, owner], logits.amax(-1)))
 
 
 @pytest.mark.parametrize("q_rank", [12, None])
@@ -69,6 +72,22 @@ def test_qk_clip_scales_a_head_by_exactly_gamma(make_model, q_rank):
     model.clip_qk(before, threshold)
     assert_close(model.decoder(tokens, track_logits=True).max_logits, before.clamp(max=threshold))
     assert torch.equal(values, old_values)
+
+
+@pytest.mark.parametrize("qk_norm", [False, True])
+def test_qk_clip_of_grouped_attention(make_model, qk_norm):
+    model, tokens = make_model(layers=1, attention="grouped", kv_heads=2, qk_norm=qk_norm), torch.randint(50, (2, 20))
+    before = model.decoder(tokens, track_logits=True).max_logits
+    threshold = before.quantile(0.9).item()  # one head passes it, and its neighbour shares its keys
+    model.clip_qk(before, threshold)
+    expected = before * threshold / before.max() if qk_norm else before.clamp(max=threshold)
+    assert_close(model.decoder(tokens, track_logits=True).max_logits, expected)
+
+
+def test_a_softmax_router_gets_no_bias_that_an_export_would_lose():
+    model = Transformer(Architecture(router="softmax"))
+    model.balance_experts(torch.arange(16).view(2, 8), rate=0.1)
+    assert not any(router.bias.any() for router in model.routers)
 
 
 def test_a_dense_model_has_empty_statistics(make_model):
@@ -155,6 +174,13 @@ def test_muon_splits_heads_only_where_they_lie_along_rows(make_model):
     assert {name for name in options if options[name].get("flatten")} == {"1.mlp.experts.gate_up", "1.mlp.experts.down"}
 
 
+def test_muon_splits_keys_and_values_by_their_own_heads(make_model):
+    options = group_options(make_model(layers=1, attention="grouped", kv_heads=2, qk_norm=True))
+    blocks = {name: options[f"0.attention.{name}"]["row_blocks"] for name in ("query", "key", "value", "out")}
+    assert blocks == {"query": 4, "key": 2, "value": 2, "out": 1}
+    assert options["0.attention.query_norm"]["algorithm"] == "adamw"
+
+
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
@@ -167,6 +193,10 @@ def test_muon_splits_heads_only_where_they_lie_along_rows(make_model):
         ({"active_groups": 2}, "must not exceed expert_groups"),
         ({"expert_groups": 8}, "must not exceed the 1 experts"),
         ({"yarn": {"factor": 0.5}}, "yarn.factor"),
+        ({"attention": "grouped", "kv_heads": 3}, "must divide heads"),
+        ({"qk_norm": True}, "needs attention=grouped"),
+        ({"yarn": {"factor": 2}, "llama3": {"factor": 2}}, "only one"),
+        ({"later_dense_layers": [3]}, "between 0 and 2"),
     ],
 )
 def test_an_impossible_architecture_is_refused(fields, message):

@@ -2,8 +2,12 @@ import re
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from playground import InputError, load_config
+from playground.model.architecture import Architecture
+from playground.model.transformer import Transformer
 from playground.muon.sharded import interleave, shares
 from playground.parallel.context import ContextGroup
 from playground.parallel.costs import count_parameters, training_flops
@@ -38,6 +42,25 @@ def test_the_shipped_sizes_fit(experiments, name, gpus):
 
 
 @pytest.mark.parametrize(
+    ("name", "gpus", "parameters"),
+    [("qwen3-gpu", 1, 1_720_574_976), ("qwen3-node", 8, 8_190_735_360), ("moonlight-node", 8, 15_960_108_544)],
+)
+def test_the_open_models_fit(experiments, name, gpus, parameters):
+    """Their configs repeat the sizes of `model.source`, so that this needs no download."""
+    result = planned(experiments / "cluster" / f"{name}.yaml", gpus)
+    assert (result["parameters"], result["fits"]) == (parameters, True)
+
+
+def test_grouped_attention_caches_and_gathers_its_keys_and_values(experiments):
+    result = planned(
+        experiments / "cluster/qwen3-node.yaml", 8, "parallel.cp=2", "model.layers=2", "model.dense_layers=2"
+    )
+    per_token = 2 * 2 * 8 * 128 * 2 / 2**30  # layers, keys and values, heads, width, bytes
+    assert result["estimated_gib"]["rollouts"]["cache"] == 2.5 * 8 * 8192 * per_token
+    assert result["estimated_traffic_gib"]["context_all_gather"] == 3 * (32 * 8 * 8192 / 8) * per_token
+
+
+@pytest.mark.parametrize(
     ("ranks", "overrides", "problem"),
     [
         (8, ["parallel.cp=3"], "parallel.cp=3 does not divide"),
@@ -66,6 +89,14 @@ def test_flops_are_six_for_each_active_weight_plus_attention():
     arch = load_config(None, ["model.tie_embeddings=true"]).model.architecture
     assert training_flops(arch, 10, 0) == 60 * count_parameters(arch)[1]
     assert training_flops(arch, 1, 100) - training_flops(arch, 1, 0) == 6 * 50 * arch.layers * arch.heads * 40
+
+
+def test_flops_of_grouped_attention_equal_torchs_count():
+    arch = Architecture(attention="grouped", kv_heads=2, head_dim=24, dense_layers=3)
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        Transformer(arch)(torch.zeros(1, 50, dtype=torch.long)).sum().backward()
+    # torch counts the masked half of attention too.
+    assert training_flops(arch, 50, 2 * 50) == pytest.approx(counter.get_total_flops(), rel=0.005)
 
 
 def test_other_tasks_compute_while_one_waits():

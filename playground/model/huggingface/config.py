@@ -124,7 +124,7 @@ def _derived_fields(fields: Json, config: Json, family: Family, path: Path) -> J
 def their_config(arch: Architecture) -> Json:
     """The reverse of `read_architecture`, in the spelling that transformers 4 and 5 both read."""
     family = family_of(arch)
-    config = {"architectures": [family.class_name], "model_type": family.model_type, "hidden_act": "silu"}
+    config: Json = {"architectures": [family.class_name], "model_type": family.model_type, "hidden_act": "silu"}
     config |= {theirs: getattr(arch, ours) for ours, theirs in family.keys.items()} | _their_rope(arch)
     if family is DEEPSEEK_V3:
         config |= {key: FIXED_OPTIONS[key] for key in ("scoring_func", "topk_method", "moe_layer_freq")}

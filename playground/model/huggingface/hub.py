@@ -1,10 +1,12 @@
 """Models by name. Only the files that are asked for are fetched, and never code or pickles."""
 
 import re
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
-import huggingface_hub
+from huggingface_hub import model_info, snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from playground.errors import InputError
 
@@ -32,7 +34,8 @@ def fetch(name: str, files: tuple[str, ...]) -> Path:
     """A folder in Hugging Face's cache with those of `files` that the model has. Offline, they must be there."""
     unreachable = _ask_for(name)
     try:
-        folder = huggingface_hub.snapshot_download(name, allow_patterns=list(files), local_files_only=bool(unreachable))
+        with nullcontext() if files == WEIGHT_FILES else disable_progress_bars():
+            folder = snapshot_download(name, allow_patterns=list(files), local_files_only=bool(unreachable))
     except Exception as error:  # the hub's errors and its HTTP client's have no common base
         raise InputError(
             f"{name}: no such folder, and the Hugging Face hub did not supply it ({unreachable or _reason(error)}). "
@@ -49,7 +52,7 @@ def fetch(name: str, files: tuple[str, ...]) -> Path:
 def _ask_for(name: str) -> str | None:
     """Why the hub cannot tell us about this model, if it cannot. The download itself would wait without a limit."""
     try:
-        huggingface_hub.model_info(name, timeout=PATIENCE)
+        model_info(name, timeout=PATIENCE)
     except Exception as error:
         return _reason(error)
     return None

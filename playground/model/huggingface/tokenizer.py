@@ -50,16 +50,16 @@ def read_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
     except Exception as error:  # the tokenizers library raises nothing more specific
         raise InputError(f"{folder}: this tokenizer is damaged ({error}). Save or copy it again.") from None
     tokenizer.init_kwargs.pop("auto_map", None)  # a saved copy must not point to the source's code
-    if generation := _read_generation(folder):
+    if generation := read_generation(folder):
         tokenizer.init_kwargs[GENERATION] = generation
     return tokenizer
 
 
-def _read_generation(folder: Path) -> dict[str, Any]:
-    config, generation = folder / "config.json", folder / "generation_config.json"
-    ids = (
-        {key: value for key, value in read_text_config(config).items() if key in TOKEN_IDS} if config.is_file() else {}
-    )
+def read_generation(folder: Path) -> dict[str, Any]:
+    """generation_config.json, with the special ids of config.json where it lacks them."""
+    model, generation = folder / "config.json", folder / "generation_config.json"
+    config = read_text_config(model) if model.is_file() else {}
+    ids = {key: config[key] for key in TOKEN_IDS if config.get(key) is not None}
     return ids | (read_json(generation, "generation config") if generation.is_file() else {})
 
 

@@ -1,0 +1,101 @@
+"""The `export` command: any MODEL becomes a Hugging Face folder."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import PreTrainedTokenizerBase
+
+from playground.errors import InputError
+from playground.files import read_text, write_text
+from playground.model.huggingface import hub, load_weights
+from playground.model.huggingface.families import family_of
+from playground.model.huggingface.saving import save_pretrained
+from playground.model.huggingface.tokenizer import GENERATION, TOKEN_IDS, has_tokenizer, read_generation
+from playground.model.transformer import Transformer
+from playground.parallel import World
+from playground.parallel.sharding import empty_model
+from playground.runs.models import Source, check_vocabulary
+
+log = logging.getLogger(__name__)
+
+MANIFEST = ".playground-export"  # lists the files of an export, which a later one may replace
+STAGING = ".playground-export.partial"
+
+
+def export_model(model: str | Path, out: str | Path, dtype: torch.dtype | None = None) -> dict[str, Any]:
+    """Without `dtype` nothing is rounded: a tensor keeps its stored dtype, and a quantised one becomes fp32."""
+    source, out = Source.find(model), Path(out).expanduser()
+    architecture = source.architecture()
+    family_of(architecture)  # these refusals come before the slow part
+    replaced = _earlier_export(out)
+    tokenizer = None
+    if source.run or has_tokenizer(source.folder_with(hub.TOKENIZER_FILES)):
+        check_vocabulary(architecture, tokenizer := source.tokenizer(), model)
+    else:
+        log.warning("%s has no tokenizer, so its export has none either.", model)
+
+    weights, dtypes = _load(source, dtype)
+    with _staged(out, replaced) as folder:
+        config = save_pretrained(weights, folder, _take_generation(source, tokenizer), dtypes)
+        if tokenizer is not None:
+            tokenizer.save_pretrained(folder)
+        files = sorted(path.name for path in folder.iterdir())
+    return {
+        "out": str(out),
+        "model_type": config["model_type"],
+        "dtype": config["dtype"],
+        "parameters": sum(parameter.numel() for parameter in weights.parameters()),
+        "files": files,
+    }
+
+
+def _load(source: Source, dtype: torch.dtype | None) -> tuple[Transformer, dict[str, torch.dtype]]:
+    """The whole model, and the dtypes to write where they are not its own."""
+    model = empty_model(source.architecture(), World(), frozen=True)
+    if dtype:
+        return source.fill(model.to(dtype)), {}  # the routers' biases stay fp32
+    if source.is_ours:
+        return source.fill(model), {}
+    return model, load_weights(model, source.folder_with(hub.WEIGHT_FILES))
+
+
+def _take_generation(source: Source, tokenizer: PreTrainedTokenizerBase | None) -> dict[str, Any]:
+    """The settings of the model that this one began as. Where they name no stop token, the tokenizer's serves."""
+    if tokenizer is None:
+        return read_generation(source.weights)
+    ids = {key: value for key in TOKEN_IDS if (value := getattr(tokenizer, key)) is not None}
+    return ids | tokenizer.init_kwargs.pop(GENERATION, {})
+
+
+def _earlier_export(out: Path) -> set[str]:
+    """The files in `out`, all of which must be an earlier export's."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Give --out a new or empty folder.")
+    ours = read_text(out / MANIFEST, "list of exported files").splitlines() if (out / MANIFEST).is_file() else []
+    present = {path.name for path in out.glob("*")} - {MANIFEST, STAGING}
+    if others := sorted(present.difference(ours)):
+        raise InputError(f"{out} holds {others[0]}, which no export wrote. Give --out a new or empty folder.")
+    return present
+
+
+@contextmanager
+def _staged(out: Path, replaced: set[str]) -> Iterator[Path]:
+    """A folder to write in. Its files move to `out` once all are whole. config.json makes it a model, so goes last."""
+    staging = out / STAGING
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir(parents=True)
+    try:
+        yield staging
+        for name in sorted(replaced, key=lambda name: name != "config.json"):
+            (out / name).unlink()
+        names = sorted((path.name for path in staging.iterdir()), key=lambda name: name == "config.json")
+        write_text(out / MANIFEST, "\n".join(names) + "\n")
+        for name in names:
+            (staging / name).rename(out / name)
+    finally:
+        shutil.rmtree(staging)
