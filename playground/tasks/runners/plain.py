@@ -37,7 +37,9 @@ def is_test_file(path: str) -> bool:
 
 def test_files(files: dict[str, bytes], paths: list[str] | None) -> list[str] | None:
     """The files to run, in pytest's order, or None if this workspace needs pytest. Called outside the sandbox."""
-    if paths is None:
+    if paths == []:
+        return paths
+    if paths is None:  # even with no file named like a test, settings may name others
         paths = sorted(filter(is_test_file, files), key=lambda path: path.split("/"))
     simple = (
         not any(SPECIAL_FILE.fullmatch(path) or b"pytest" in content for path, content in files.items())
@@ -45,7 +47,7 @@ def test_files(files: dict[str, bytes], paths: list[str] | None) -> list[str] | 
         and not any(os.path.join(os.path.dirname(path), "__init__.py") in files for path in paths)
         and "__init__.py" not in files
     )
-    return paths if simple or not paths else None
+    return paths if simple else None
 
 
 def prepare() -> Callable:
