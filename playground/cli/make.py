@@ -1,0 +1,32 @@
+"""The command that makes tasks from a repository."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from playground.cli.common import Json, Overrides, output
+
+
+def make(
+    repo: Annotated[Path, typer.Option(help="A repository with pytest tests. It is only read.")],
+    out: Annotated[Path, typer.Option(help="The task file. One that exists is added to.")],
+    count: Annotated[int, typer.Option(min=1, help="How many tasks from this repository it should hold.")] = 20,
+    overrides: Overrides = None,
+    python: Annotated[str | None, typer.Option(help="An interpreter that has pytest and the dependencies.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Decides which features are tried first.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Make tasks by deleting tested features from a repository. Run it again to go on."""
+    from playground.config import load_config
+    from playground.factory.deletion import make_tasks
+    from playground.tasks import Grader
+
+    config = load_config(None, overrides or [])
+    settings = config.sandbox.model_dump()
+    settings["python"] = python or config.sandbox.python
+    with output(as_json) as show, Grader(**settings) as grader:
+        made = make_tasks(repo, count, out, grader, seed=config.seed if seed is None else seed)
+        ids = [task.id for task in made.tasks]
+        result = vars(made) | {"out": str(out), "count": len(ids), "tasks": ids}
+        show(result, f"{out} holds {len(ids)} tasks from {repo}, of which {made.resumed} were there already.")

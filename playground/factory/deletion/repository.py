@@ -1,0 +1,83 @@
+"""A repository with nothing deleted yet, and the tests that it is known to pass."""
+
+import io
+import re
+import tokenize
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from playground.errors import InputError
+from playground.factory.deletion.graph import Graph
+from playground.factory.deletion.settings import Settings
+from playground.tasks import Files
+from playground.tasks.task import HARNESS, TEST_CODE
+from playground.tasks.workspace import read_folder
+
+BUILT = ("build", "dist")  # each holds a second copy of the code
+MAX_BYTES = 50 << 20
+
+
+@dataclass(frozen=True)
+class Repository:
+    name: str
+    digest: str
+    """Of the files as they were read. Tasks with the same digest have the same repository."""
+    files: Files
+    tests: Files
+    """The files that hold the tests. Those that we made from docstrings are not in `files`."""
+    packages: list[str]
+    """The folders and single modules whose code the tests run. Features come from these."""
+    passing: list[str]
+    python: str | None = None
+    timeout: float | None = None
+
+    def is_test(self, path: str) -> bool:
+        return path in self.tests or is_test_support(path)
+
+    def is_source(self, path: str) -> bool:
+        return not self.is_test(path) and any(path == top or path.startswith(f"{top}/") for top in self.packages)
+
+    def restoring(self, files: Files) -> dict[str, str | None]:
+        """The changes that turn `files` back into the repository. No deletion touches a binary file."""
+        changed = [path for path in sorted({*self.files, *files}) if self.files.get(path) != files.get(path)]
+        return {path: str(self.files[path]) if path in self.files else None for path in changed}
+
+    @cached_property
+    def graph(self) -> Graph:
+        code = {path: content for path, content in self.files.items() if path.endswith(".py")}
+        sources = {path: content for path, content in code.items() if self.is_source(path)}
+        tests = {path: content for path, content in code.items() if self.is_test(path)}
+        return Graph(sources, tests, Settings.read(self.files).roots)
+
+
+def is_test_support(path: str) -> bool:
+    """Whether `path` is one that an agent's changes never reach."""
+    return bool(TEST_CODE.fullmatch(path) or HARNESS.fullmatch(path))
+
+
+def read_repository(folder: Path, task_file: Path | None = None) -> Files:
+    """The files that every task will carry."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder. Give the top folder of a repository that has pytest tests.")
+    files = read_folder(folder)
+    if task_file and task_file.resolve().is_relative_to(folder.resolve()):
+        files.pop(task_file.resolve().relative_to(folder.resolve()).as_posix(), None)
+    built = tuple(f"{top}/" for top in BUILT if f"{top}/__init__.py" not in files)
+    files = {path: content for path, content in files.items() if not path.startswith(built)}
+    if (size := sum(map(len, files.values()))) > MAX_BYTES:
+        largest = max(files, key=lambda path: len(files[path]))
+        problem = f"its files hold {size >> 20} MB, and each task would carry them all. The largest is {largest}"
+        raise InputError(f"{folder}: {problem}. Use a copy of under {MAX_BYTES >> 20} MB, without the data.")
+    return {path: _as_text(content) if path.endswith(".py") else content for path, content in files.items()}
+
+
+def _as_text(source: str | bytes) -> str | bytes:
+    """A module in another encoding becomes UTF-8, since an agent can read and write nothing else."""
+    if isinstance(source, str):
+        return source
+    try:
+        text = source.decode(tokenize.detect_encoding(io.BytesIO(source).readline)[0])
+    except (SyntaxError, UnicodeError):
+        return source
+    return re.sub(r"(coding[:=][ \t]*)[-\w.]+", r"\1utf-8", text, count=1)
