@@ -194,6 +194,7 @@ class Checkpoints(RunCallback, Checkpoint):
             return
         self.state.step, self.state.seconds = step, time.monotonic() - self.started
         self.state.optimizer = state_values(module.model, module.optimizer)
+        self.state.stage_state = module.stage.state_dict()
         self.state.callbacks = {name: callback_state(name, callback) for name, callback in self.others.items()}
         world.on_first(folder.sync_metrics)
         save_checkpoint(folder.checkpoint(module.stage.name, step), self.state, training_tensors(module), world)
@@ -217,6 +218,7 @@ def restore(module: ComposerModule, checkpoint: Path, state: RunState) -> None:
     create_state(module.optimizer)
     load_tensors(checkpoint, training_tensors(module))
     restore_values(module.model, module.optimizer, state.optimizer)
+    module.stage.load_state_dict(state.stage_state)
 
 
 def callback_state(name: str, callback: Callback) -> str:

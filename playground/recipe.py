@@ -24,9 +24,10 @@ from playground.config.schema import TOY_MODEL, ModelConfig, StageName
 from playground.corpus.mix import Corpus
 from playground.evaluate import Evaluator
 from playground.factory import demonstrations
+from playground.factory.curriculum import open_curriculum
 from playground.factory.supply import TaskSupply
 from playground.factory.toy.text import transcripts
-from playground.files import write_text
+from playground.files import read_text, write_text
 from playground.model.architecture import Architecture
 from playground.module import ComposerModule
 from playground.parallel import World
@@ -149,7 +150,7 @@ class Run:
         if "warm_start" in self.config.stages:
             demonstrations.Demonstrations(self.agent, self.tasks).draw(self.config.seed)
         if "rl" in self.config.stages:
-            self.agent.start(self.tasks.draw(0))
+            self.agent.start(open_curriculum(self.tasks, lambda *_: None).draw(0))
 
     def _build(self, plugin: plugins.Loaded, kind: type[T]) -> T:
         if not isinstance(built := plugin(folder=self.folder.path), kind):
@@ -217,6 +218,8 @@ class Run:
         contents["warm_start.lesson_writers"] = [each.version for each in writers if hasattr(each.target, "lessons")]
         if config.pretrain.corpus:
             contents["pretrain.corpus"] = content_hash(self.corpus.content())
+        if path := config.warm_start.demonstrations:
+            contents["warm_start.demonstrations"] = content_hash([read_text(path, "episode file")])
         if config.rl.tasks:
             contents["rl.tasks"] = tasks_hash(self.tasks.training)
         if config.eval.tasks:

@@ -7,6 +7,8 @@ from playground.agent.episode import Episode, Outcome
 from playground.agent.tools import Tool, ToolError
 from playground.tasks import Files, Finding, Grader, Task, check_new_path, clean_path
 
+WRITING_TOOLS = ("edit", "write", "shell")
+
 
 class CodingEnvironment:
     """The workspace lives in memory. It reaches a disk only inside the sandbox, as a fresh copy for each test run."""
@@ -15,7 +17,7 @@ class CodingEnvironment:
         self.task, self.grader = task, grader
         self.original = task.workspace()
         self.files = dict(self.original)
-        self.writes: list[tuple[str, str]] = []  # (path, new text), in order
+        self.changes: list[Files] = []  # for each call that may change files, in order: their new contents
         self.files_that_passed: Files | None = None
 
     @property
@@ -30,6 +32,11 @@ class CodingEnvironment:
             "lint": self.lint,
         }
 
+    @property
+    def writes(self) -> list[tuple[str, str | bytes]]:
+        """(path, new content), in order."""
+        return [item for change in self.changes for item in change.items()]
+
     def judge(self, episode: Episode) -> Outcome:
         verdict = self.grader.grade(self.task, self.files, episode.final_message)
         findings = self.new_findings()
@@ -43,8 +50,10 @@ class CodingEnvironment:
 
     def blame(self, finding: Finding, episode: Episode) -> int:
         """The turn after which the file has had this finding ever since."""
-        turns = [i for i, t in enumerate(episode.turns) if t.call and t.call.name in ("edit", "write") and not t.fault]
-        versions = [(turn, text) for turn, (path, text) in zip(turns, self.writes, strict=True) if path == finding.path]
+        turns = [i for i, t in enumerate(episode.turns) if t.call and t.call.name in WRITING_TOOLS and not t.fault]
+        versions = [(i, new[finding.path]) for i, new in zip(turns, self.changes, strict=False) if finding.path in new]
+        if len(turns) != len(self.changes) or not versions:  # a tool of the user's has been writing too
+            return len(episode.turns) - 1
         culprit = versions.pop()[0]
         for turn, text in reversed(versions):
             if not any(
@@ -105,7 +114,7 @@ class CodingEnvironment:
         except ValueError as error:
             raise ToolError(str(error)) from None
         self.files[path] = text
-        self.writes.append((path, text))
+        self.changes.append({path: text})
         return "ok"
 
     def test(self) -> str:

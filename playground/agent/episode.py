@@ -14,6 +14,8 @@ class ToolCall:
     name: str
     arguments: str = ""
     """JSON as the policy wrote it, valid or not."""
+    number: int = field(default=0, compare=False)
+    """Kimi's format numbers its calls, and a result has to quote the number."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.arguments}" if self.arguments else self.name
@@ -30,6 +32,15 @@ class Feedback:
     kl: list[float]
     """At each of them, the KL from the student to the hinted teacher."""
     gain: float
+
+
+@dataclass(frozen=True)
+class Flag:
+    """A sign of a reward hack, and where the monitor saw it."""
+
+    rule: str
+    turn: int
+    evidence: str
 
 
 @dataclass
@@ -89,6 +100,7 @@ class Episode:
     reward: float = 0.0
     rewards: dict[str, float] = field(default_factory=dict)
     """What each of `reward.terms` added to `reward`."""
+    flags: list[Flag] = field(default_factory=list)
 
     @property
     def solved(self) -> bool:

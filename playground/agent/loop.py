@@ -10,7 +10,12 @@ from playground.agent.tools import Tool, call_tool, finish
 from playground.config.schema import AgentConfig
 from playground.tasks import Task
 
-NOTE_REQUEST = "Summarize"
+NOTE_REQUEST = "Summarize"  # a toy has been taught what that means, and other models are told
+FULL_NOTE_REQUEST = (
+    "Your context is nearly full. Write a short note, from which alone you will go on. "
+    "State the task, and then: done, remaining, pattern, exceptions."
+)
+NOTE_PREAMBLE = "Go on with your task, from your own note:\n"
 CUT_MARK = " [cut]"
 
 
@@ -62,12 +67,12 @@ def agent_loop(
     """Take turns and run their tool calls, until the policy finishes or a cap is reached."""
     tools = {**environment.tools, **(more_tools or {}), "finish": finish}
     episode = Episode(task.id, task.family, task.difficulty, task.prompt, list(tools))
-    window = Window(episode, chat, config)
+    window = Window(episode, chat, config, tools)
     while episode.ending is None:
         if config.overflow == "summarize" and window.needs_note() and not window.cap(for_note=True):
-            window.add(window.note_request)
+            window.ask_for_note()
             note = yield from window.take_turn(is_note=True)
-            window.restart(note.text)
+            window.restart(note.text if chat.is_toy else NOTE_PREAMBLE + note.text)
         elif config.overflow == "truncate":
             window.drop_oldest_turns()
 
@@ -87,13 +92,15 @@ def agent_loop(
 class Window:
     """What the policy can see. It writes the episode's segments and turns, and keeps them within the caps."""
 
-    def __init__(self, episode: Episode, chat: Chat, config: AgentConfig) -> None:
-        self.episode, self.chat, self.config = episode, chat, config
+    def __init__(
+        self, episode: Episode, chat: Chat, config: AgentConfig, tools: Mapping[str, Tool] | None = None
+    ) -> None:
+        self.episode, self.chat, self.config, self.tools = episode, chat, config, tools
         # How far turns and tool output may fill the context. A note keeps half of the space above `summarize_at`.
         spared = (1 - config.summarize_at) / 2 if config.overflow == "summarize" else 0
         self.full = round(config.context * (1 - spared)) - len(chat.header)
         self.cut_mark = chat.encode(CUT_MARK)
-        self.note_request = chat.message("user", chat.encode(NOTE_REQUEST))
+        self.note_request = chat.message("user", chat.encode(NOTE_REQUEST if chat.is_toy else FULL_NOTE_REQUEST))
         self.restart(episode.prompt)
 
     @property
@@ -102,11 +109,16 @@ class Window:
 
     def restart(self, prompt: str) -> None:
         """Begin a new segment that holds nothing but `prompt`."""
-        self.episode.segments.append(Segment(self.chat.opening(prompt)))
+        self.episode.segments.append(Segment(self.chat.opening(prompt, self.tools, self.config.system)))
+        self.header = self.chat.header
         self.turn_offsets: list[int] = []  # where each turn in view begins, header included
 
     def add(self, tokens: list[int]) -> None:
         self.tokens.extend(tokens)
+
+    def ask_for_note(self) -> None:
+        self.add(self.note_request)
+        self.header = self.chat.header
 
     def needs_note(self) -> bool:
         return bool(self.turn_offsets) and len(self.tokens) >= self.config.summarize_at * self.config.context
@@ -140,7 +152,7 @@ class Window:
         elif config.overflow == "summarize" and self.turn_offsets and not is_note:  # a long turn must spare the note
             end = self.full - len(self.chat.message("tool", self.cut_mark))
         self.turn_offsets.append(len(self.tokens))
-        self.add(self.chat.header)
+        self.add(self.header)
         start = len(self.tokens)
         room = min(config.max_turn_tokens, config.max_episode_tokens - episode.sampled_tokens, max(end - start, 1))
         reply = yield Request(episode, self.tokens.copy(), room, is_note)
@@ -157,9 +169,10 @@ class Window:
         content = self.chat.encode(result)
         # Truncation will make space by dropping older turns. Otherwise all that is in view has to stay.
         older = self.turn_offsets[-1] - self.turn_offsets[0] if self.config.overflow == "truncate" else 0
-        space = max(self.full - (len(self.tokens) - older) - len(self.chat.message("tool", [])), 0)
+        space = max(self.full - (len(self.tokens) - older) - len(self.chat.message("tool", [], turn.call)), 0)
         if len(content) > max(space, len(self.cut_mark)):
             content = content[: max(space - len(self.cut_mark), 0)] + self.cut_mark
             result = self.chat.decode(content)
         turn.result, turn.result_tokens = result, len(content)
-        self.add(self.chat.message("tool", content))
+        self.add(self.chat.message("tool", content, turn.call))
+        self.header = self.chat.header_after_tool

@@ -49,6 +49,27 @@ def call_tool(tools: Mapping[str, Tool], call: ToolCall) -> tuple[str, Fault | N
         return f"error: {error}", "tool_error"
 
 
+def tool_schema(name: str, tool: Tool) -> dict[str, Any]:
+    """The tool as chat templates and OpenAI's API describe one, from its signature and docstring."""
+    return _schema(name, getattr(tool, "__func__", tool), inspect.ismethod(tool))
+
+
+@lru_cache
+def _schema(name: str, function: Tool, is_method: bool) -> dict[str, Any]:
+    named = [
+        p
+        for p in _signature(function, is_method).parameters.values()
+        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
+    parameters = {
+        "type": "object",
+        "properties": {p.name: _adapter(str if p.annotation is p.empty else p.annotation).json_schema() for p in named},
+        "required": [p.name for p in named if p.default is p.empty],
+    }
+    description = " ".join((function.__doc__ or "").split())
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
+
 def _read_arguments(tool: Tool, text: str) -> dict[str, Any]:
     try:
         arguments = json.loads(text.strip() or "{}")

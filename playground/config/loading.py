@@ -20,7 +20,13 @@ Key = tuple[str, ...]
 Settings = dict[Key, tuple[Any, str]]  # key -> (value, where it was set)
 Overrides = Sequence[str | Mapping[str, Any]] | Mapping[str, Any]
 
-PATH_KEYS = {("pretrain", "corpus"), ("rl", "tasks"), ("eval", "tasks"), ("model", "source")}
+PATH_KEYS = {
+    ("pretrain", "corpus"),
+    ("warm_start", "demonstrations"),
+    ("rl", "tasks"),
+    ("eval", "tasks"),
+    ("model", "source"),
+}
 
 
 def load_config(path: str | Path | None = None, overrides: Overrides = (), *, trust: bool = True) -> Config:

@@ -31,8 +31,10 @@ KINDS = {
     "environment": Kind(
         "an environment", ("task",), "Environment", ("grader",), {"coding": "agent.coding:CodingEnvironment"}
     ),
-    "generator": Kind("a task generator", ("seed",), "Task", ("index",), {"toy": "factory.toy.tasks:generate"}),
-    "agent.tools": Kind("a tool", ("environment",), "str", (), {}),
+    "generator": Kind(
+        "a task generator", ("seed",), "Task", ("index", "difficulty"), {"toy": "factory.toy.tasks:generate"}
+    ),
+    "agent.tools": Kind("a tool", ("environment",), "str", (), _within("agent.shell", "shell")),
     "reward.terms": Kind(
         "a reward term", ("episode", "environment"), "float", (), _within("agent.rewards", "outcome", "length")
     ),

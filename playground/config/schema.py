@@ -3,25 +3,23 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic import Discriminator, Field, Tag, model_validator
 from pydantic import NonNegativeFloat as Weight
 from pydantic import NonNegativeInt as Count
 from pydantic import PositiveFloat as Positive
 from pydantic import PositiveInt as Size
 
+from playground.config.evaluation import EvalConfig, RemoteConfig
+from playground.config.monitor import MonitorConfig
 from playground.config.plugin import Plugin, plugin_for
+from playground.config.section import Section, Share
 from playground.model.architecture import Architecture
 
-Share = Annotated[float, Field(ge=0, le=1)]
 StageName = Literal["pretrain", "warm_start", "rl"]
 Family = Literal["refactor", "api", "test_writing", "navigation"]
 Levels = dict[Family, Annotated[int, Field(ge=0, le=8)]]
 Losses = tuple[Annotated[Plugin, plugin_for("rl.losses")], ...]
 STAGES: tuple[StageName, ...] = get_args(StageName)
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 class ModelConfig(Architecture):
@@ -121,6 +119,8 @@ class WarmStartConfig(StageConfig):
     steps: Count = 1000
     lr: Weight = 8e-3
     decay: Share = 0.7
+    demonstrations: Path | None = None
+    """A file of episodes to imitate, as `eval --episodes` writes it. null uses a script."""
     episodes: Size = 13
     """Demonstrations in a step, over all ranks."""
     lessons: Share = 0.25
@@ -190,9 +190,26 @@ class FeedbackConfig(Section):
     """The rate of the teacher's moving average of the student's weights. 0 is frozen."""
 
 
+class CurriculumConfig(Section):
+    mode: Literal["off", "select", "create"] = "off"
+    """`select` favours tasks with mixed outcomes. `create` also makes harder ones as levels are mastered."""
+    mastered: Share = 0.75
+    """The pass rate at which a level is mastered."""
+    memory: Size = 24
+    """About how many episodes a pass rate is averaged over. It takes as many to master a level."""
+    floor: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """The least weight of a task that is always or never solved. One with even odds has nearly 1."""
+    levels: Size = 1
+    """For a `generator` that takes a `difficulty`: the hardest one at the start, and in evaluation."""
+    hardest: Size = 100
+    """No level beyond this is opened, and no task of this difficulty is combined further."""
+
+
 class AgentConfig(Section):
     tools: tuple[Annotated[Plugin, plugin_for("agent.tools")], ...] = ()
     """Plug-ins that the agent gets beside its environment's tools."""
+    system: str | None = None
+    """A system prompt. null keeps the chat template's own. The tools are described beside it, except to a toy."""
     context: Annotated[int, Field(ge=32)] = 200
     """The most tokens that the policy sees. A hint comes on top, and so does the turn in progress under `truncate`."""
     overflow: Literal["summarize", "truncate", "stop"] = "summarize"
@@ -232,15 +249,6 @@ class ToyConfig(Section):
         if not (any(self.levels.values()) and any(self.demonstrated.values())):
             raise ValueError("`levels` and `demonstrated` each need a family with a level above 0")
         return self
-
-
-class EvalConfig(Section):
-    tasks: Path | None = None
-    """A file of held-out tasks. null splits `rl.tasks` by a hash of the id, or else uses `generator`."""
-    count: Count = 300
-    """Held-out tasks drawn from `generator`."""
-    every: Count = 0
-    """Also evaluate after every so many RL steps. 0 evaluates only before and after RL."""
 
 
 class CheckpointConfig(Section):
@@ -307,9 +315,12 @@ class Config(Section):
     rl: RLConfig = RLConfig()
     reward: RewardConfig = RewardConfig()
     feedback: FeedbackConfig = FeedbackConfig()
+    curriculum: CurriculumConfig = CurriculumConfig()
     agent: AgentConfig = AgentConfig()
     toy: ToyConfig = ToyConfig()
+    monitor: MonitorConfig = MonitorConfig()
     eval: EvalConfig = EvalConfig()
+    remote: RemoteConfig = RemoteConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     sandbox: SandboxConfig = SandboxConfig()
     parallel: ParallelConfig = ParallelConfig()

@@ -35,12 +35,12 @@ class TaskSupply:
     def held_out(self) -> list[Task]:
         if self._held_out is not None:
             return self._held_out
-        return draw_held_out(self._generate, self.config.eval.count, self.config.seed)
+        return draw_held_out(self.generate, self.config.eval.count, self.config.seed)
 
     def draw(self, index: int) -> Task:
         """The run's `index`-th training task. A file is walked through in a new order each time round."""
         if not self.training:
-            return draw_training(self._generate, seed_at(self.config.seed, "rl task", index), index)
+            return draw_training(self.generate, seed_at(self.config.seed, "rl task", index), index)
         epoch, place = divmod(index, len(self.training))
         if self._order[0] != epoch:
             rng = Random(seed_at(self.config.seed, "rl order", epoch))
@@ -49,16 +49,18 @@ class TaskSupply:
 
     def sample(self, seed: int) -> Task:
         """A training task at random."""
-        return Random(seed).choice(self.training) if self.training else draw_training(self._generate, seed, seed)
+        return Random(seed).choice(self.training) if self.training else draw_training(self.generate, seed, seed)
 
     @cached_property
-    def _generator(self) -> Loaded:
+    def generator(self) -> Loaded:
         return load(self.config, "generator")
 
-    def _generate(self, seed: int, index: int) -> Task:
-        if not isinstance(task := self._generator(seed, index=index), Task):
-            raise self._generator.fault(f"gave {task!r:.60}")
-        return task
+    def generate(self, seed: int, index: int, difficulty: int | None = None) -> Task:
+        """Left to themselves, the first `curriculum.levels` difficulties take turns."""
+        difficulty = difficulty or 1 + index % self.config.curriculum.levels
+        if not isinstance(task := self.generator(seed, index=index, difficulty=difficulty), Task):
+            raise self.generator.fault(f"gave {task!r:.60}")
+        return task.model_copy(update={"difficulty": difficulty}) if "difficulty" in self.generator.wants else task
 
     def _split(self, path: Path) -> None:
         given = self._held_out is not None

@@ -90,6 +90,11 @@ class World:
         dist.gather_object(items, parts if self.is_first else None)
         return [item for row in zip_longest(*parts) for item in row if item is not None]
 
+    def gather_everywhere(self, items: list[T]) -> list[T]:
+        """`gather`, with the whole list on every rank."""
+        whole = self.gather(items)
+        return self.on_first(lambda: whole)
+
     def on_first(self, function: Callable[[], T]) -> T:
         """Call it on the first rank alone. Every rank waits, and gets its result or its `InputError`."""
         if self.size == 1:

@@ -3,6 +3,7 @@
 from playground.report.page import write_report
 from playground.report.plots import (
     overview,
+    plot_curriculum,
     plot_expert_load,
     plot_families,
     plot_feedback,
@@ -16,6 +17,7 @@ __all__ = [
     "episode_html",
     "feedback_html",
     "overview",
+    "plot_curriculum",
     "plot_expert_load",
     "plot_families",
     "plot_feedback",

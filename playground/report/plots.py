@@ -63,6 +63,18 @@ def plot_rl(run: Run) -> Figure:
     return draw.figure_of(axes)
 
 
+def plot_curriculum(run: Run) -> Figure:
+    """The difficulty of the tasks that RL played, beside how often it solved them."""
+    results, axes = Results.of(run), draw.panels(1, 2, height=2.9)
+    draw.curve(axes[0], *results.series("rl", "difficulty"), label="mean")
+    steps, hardest = results.series("rl", "max_difficulty")
+    if len(steps):
+        axes[0].step(steps, np.maximum.accumulate(hardest), draw.ORANGE, where="post", label="hardest so far")
+    draw.over_steps(axes[0], "Difficulty of the training tasks")
+    _rate(axes[1], results, "success", MEASURES["success"])
+    return draw.figure_of(axes)
+
+
 def plot_feedback(run: Run) -> Figure:
     """How often each fault occurs, and how much its hint moves the teacher."""
     results, axes = Results.of(run), draw.panels(1, 3, height=2.9)

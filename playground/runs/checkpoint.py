@@ -43,6 +43,8 @@ class RunState(BaseModel):
     """The sections of `summary.json` that are known so far."""
     optimizer: dict[str, Any] = {}
     """The part of the optimizer's state that is not tensors."""
+    stage_state: dict[str, Any] = {}
+    """What the stage has learnt besides weights, such as the curriculum's pass rates."""
     callbacks: dict[str, str] = {}
     """The `state_dict` of each of the user's callbacks, as JSON."""
 

@@ -14,11 +14,11 @@ from playground.tasks import Task
 # Left out: `parallel`, `checkpoint`, `eval.every`, `callbacks`, `logger` and how the sandbox is run.
 # The tokenizer is built from the training text, so every stage depends on that.
 EVERY_STAGE = ("seed", "precision", "model", "optimizer", "balance", "pretrain.corpus", "pretrain.val_fraction")
-EPISODES = ("environment", "generator", "agent", "sandbox.python", "sandbox.timeout")
+EPISODES = ("environment", "generator", "curriculum.levels", "agent", "sandbox.python", "sandbox.timeout")
 OWN: dict[StageName, tuple[str, ...]] = {
     "pretrain": ("pretrain",),
     "warm_start": ("warm_start", "toy.demonstrated", "toy.flaws", *EPISODES),
-    "rl": ("rl", "reward", "feedback", "toy.levels", "eval.tasks", "eval.count", *EPISODES),
+    "rl": ("rl", "reward", "feedback", "curriculum", "monitor", "toy.levels", "eval.tasks", "eval.count", *EPISODES),
 }
 
 Fingerprint = dict[str, Any]

@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 import torch
 
 from playground.agent.episode import Episode
 from playground.agent.hints import WRITERS, HintWriter, hints_for
 from playground.agent.rollout import Agent
+from playground.factory.curriculum import CurriculumState, Played, open_curriculum
+from playground.factory.deletion import combine
 from playground.factory.supply import TaskSupply
 from playground.model.transformer import Transformer
 from playground.parallel.sharding import frozen_copy
@@ -17,6 +20,7 @@ from playground.seeds import seed_at
 from playground.stages.columns import Columns, episode_sequences
 from playground.stages.stage import Stage, Work
 from playground.stages.teacher import Teacher, add_targets, find_hinted_turns
+from playground.tasks import Task
 
 Group = list[Episode]
 
@@ -29,6 +33,8 @@ class RL(Stage):
         super().__init__(agent.config, agent.world, agent.config.rl.temperature)
         self.agent, self.tasks = agent, tasks
         self.writers, self.advantage = load_all(self.config, "feedback.writers"), load(self.config, "rl.advantage")
+        self.curriculum = open_curriculum(tasks, self._combine)
+        self.played: dict[str, Task] = {}  # this step's tasks, by id
         self.teacher = self.reference = None
         if self.config.feedback.weight:
             self.companions["teacher"] = teacher = frozen_copy(model, self.world)
@@ -37,7 +43,9 @@ class RL(Stage):
             self.companions["reference"] = self.reference = frozen_copy(model, self.world)
 
     def work(self, model: Transformer, step: int) -> Work:
+        self.played.clear()
         groups = self.play(model, step)
+        self.curriculum.update(self.world.gather_everywhere([self._result(group) for group in groups]))
         sequences = self.sequences(model, groups)
         logged = self.world.gather([[episode.without_routes() for episode in group] for group in groups])
         episodes = [episode for group in logged for episode in group]
@@ -48,6 +56,12 @@ class RL(Stage):
         if self.teacher:
             self.teacher.follow(model)
 
+    def state_dict(self) -> dict[str, Any]:
+        return self.curriculum.state.model_dump(mode="json")
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.curriculum = open_curriculum(self.tasks, self._combine, CurriculumState.model_validate(state))
+
     def play(self, model: Transformer, step: int) -> list[Group]:
         """This rank's groups. Where uniform ones are dropped, further rounds try to replace them."""
         rl = self.config.rl
@@ -57,7 +71,8 @@ class RL(Stage):
         for attempt in range(rounds):
             first = (step * rounds + attempt) * rl.groups
             draws = self.world.share(range(first, first + wanted))
-            tasks = [task for draw in draws for task in [self.tasks.draw(draw)] * rl.group_size]
+            tasks = [task for draw in draws for task in [self.curriculum.draw(draw)] * rl.group_size]
+            self.played |= {task.id: task for task in tasks}
             seeds = [seed_at(self.config.seed, self.name, draw, i) for draw in draws for i in range(rl.group_size)]
             episodes = self.agent.rollouts(model, tasks, seeds, rl.temperature)
             groups += [episodes[i : i + rl.group_size] for i in range(0, len(episodes), rl.group_size)]
@@ -99,6 +114,14 @@ class RL(Stage):
             raise self.advantage.fault(f"gave {found!r:.60}, and not one number for each of {len(group)} rewards")
         return [self.advantage.number(value) for value in values]
 
+    def _result(self, group: Group) -> Played:
+        pool = self.curriculum.pool_of(self.played[group[0].task_id])
+        return Played(pool, sum(episode.solved for episode in group), len(group))
+
+    def _combine(self, first: Task, second: Task) -> Task | None:
+        """On one rank, so that a slow test cannot make the ranks disagree."""
+        return self.world.on_first(lambda: combine(first, second, self.agent.grader))
+
     def _counts(self, group: Group) -> bool:
         # Outcomes, not rewards: with a length cost, rewards seldom tie.
         return not self.config.rl.drop_uniform_groups or len({episode.solved for episode in group}) > 1
@@ -119,6 +142,7 @@ def episode_metrics(episodes: Sequence[Episode], writers: Mapping[str, HintWrite
         values["bad_tool_rate"].append(episode.called_missing_tool)
         values["tokens_per_task"].append(episode.sampled_tokens)
         values["notes_per_task"].append(len(episode.notes))
+        values["difficulty"].append(episode.difficulty)
         values["overlong"].append(not episode.finished)
         for name, term in (episode.rewards | (episode.outcome.terms if episode.outcome else {})).items():
             values[f"reward/{name}"].append(term)
@@ -127,4 +151,5 @@ def episode_metrics(episodes: Sequence[Episode], writers: Mapping[str, HintWrite
         for feedback in filter(None, (turn.feedback for turn in episode.turns)):
             values["teacher_gain"].append(feedback.gain)
             values[f"teacher_gain/{feedback.writer}"].append(feedback.gain)
-    return {name: fmean(numbers) for name, numbers in values.items()}
+    hardest = {"max_difficulty": max(values["difficulty"])} if episodes else {}
+    return {name: fmean(numbers) for name, numbers in values.items()} | hardest

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import nn
 
@@ -34,7 +34,14 @@ class Stage(ABC):
 
     @abstractmethod
     def work(self, model: Transformer, step: int) -> Work:
-        """A function of the weights and the step alone, which is what makes resuming exact."""
+        """A function of the weights, the step and `state_dict` alone, which is what makes resuming exact."""
 
     def after_step(self, model: Transformer) -> None:  # noqa: B027
         """Called once the weights have moved."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint must keep besides tensors, in JSON's types. It is the same on every rank."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        pass

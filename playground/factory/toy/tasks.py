@@ -11,6 +11,7 @@ from playground.factory.toy import api, navigation, refactor, writing_tests
 from playground.tasks import Task
 
 FAMILIES = {"refactor": refactor, "api": api, "test_writing": writing_tests, "navigation": navigation}
+HARDEST = {"refactor": 15, "api": 8, "test_writing": 8, "navigation": 8}  # beyond these, the word lists run out
 
 
 def make_task(family: str, level: int, seed: int) -> Task:
@@ -26,10 +27,10 @@ def is_toy(task: Task) -> bool:
 
 def is_genuine(task: Task) -> bool:
     """Whether our generator makes exactly this task, so that its code can be trusted wherever it was read from."""
-    named = re.fullmatch(rf"({'|'.join(FAMILIES)})-(\d)-([0-9a-f]{{16}})", task.id)
-    return bool(
-        named and task.digest == make_task(named[1], int(named[2]), int(named[3], 16)).digest and not task.python
-    )
+    named = re.fullmatch(rf"({'|'.join(FAMILIES)})-(\d\d?)-([0-9a-f]{{16}})", task.id)
+    if not named or not 1 <= int(named[2]) <= HARDEST[named[1]] or task.python or task.command:
+        return False
+    return task.digest == make_task(named[1], int(named[2]), int(named[3], 16)).digest
 
 
 def generate(seed: int, index: int, config: Config) -> Task:

@@ -1,0 +1,191 @@
+"""Which task RL plays next: those with mixed outcomes more often, and harder ones once a level is mastered.
+
+The state changes only in `update`, which every rank calls with the same results, so all ranks draw alike.
+"""
+
+import logging
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import accumulate, combinations, islice
+from random import Random
+from statistics import fmean
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from playground.errors import InputError
+from playground.factory import toy
+from playground.factory.deletion import is_deletion
+from playground.factory.generated import draw_training
+from playground.factory.supply import TaskSupply
+from playground.factory.toy.tasks import HARDEST
+from playground.seeds import seed_at
+from playground.tasks import Task
+
+log = logging.getLogger(__name__)
+
+Combine = Callable[[Task, Task], Task | None]
+PAIRS_TRIED = 4  # in one step, since each try runs the tests
+
+
+class Played(NamedTuple):
+    """How one group went."""
+
+    pool: str
+    solved: int
+    episodes: int
+
+
+class Record(BaseModel):
+    rate: float
+    """A moving average of the pass rate."""
+    episodes: int
+
+
+class CurriculumState(BaseModel):
+    records: dict[str, Record] = {}
+    """By pool. A pool is a task of a file, or a level of a generator."""
+    hardest: dict[str, int] = {}
+    """The level that each generated family has been raised to."""
+    pairs: list[tuple[str, str, bool]] = []
+    """The tasks that have been combined, and whether that gave a task."""
+    set_aside: list[str] = []
+
+
+class Curriculum(ABC):
+    def __init__(self, supply: TaskSupply, state: CurriculumState) -> None:
+        self.supply, self.state, self.config = supply, state, supply.config
+        self.settings = supply.config.curriculum
+        self._odds: tuple[list[str], list[float]] | None = None
+
+    @abstractmethod
+    def pools(self) -> list[str]: ...
+
+    @abstractmethod
+    def pool_of(self, task: Task) -> str: ...
+
+    @abstractmethod
+    def _task(self, pool: str, seed: int) -> Task: ...
+
+    @abstractmethod
+    def _create(self) -> None: ...
+
+    def draw(self, index: int) -> Task:
+        if self.settings.mode == "off" and (task := self.supply.draw(index)).id not in self.state.set_aside:
+            return task
+        if self._odds is None:
+            pools = [pool for pool in self.pools() if pool not in self.state.set_aside]
+            if not pools:
+                raise InputError("The monitor has set every task aside. Mend the tasks, or change monitor.action.")
+            self._odds = pools, list(accumulate(map(self.weight, pools)))
+        rng = Random(seed_at(self.config.seed, "curriculum", index))
+        return self._task(rng.choices(self._odds[0], cum_weights=self._odds[1])[0], rng.getrandbits(63))
+
+    def weight(self, pool: str) -> float:
+        """The chance 1 − p^G − (1 − p)^G that a group has mixed outcomes. An untried pool counts as p = ½."""
+        p = self.state.records[pool].rate if pool in self.state.records else 0.5
+        size = self.config.rl.group_size
+        return max(1 - p**size - (1 - p) ** size, self.settings.floor)
+
+    def update(self, results: Iterable[Played], set_aside: Iterable[str] = ()) -> None:
+        state, self._odds = self.state, None
+        state.set_aside += sorted(set(set_aside) - set(state.set_aside))
+        if self.settings.mode == "off":
+            return
+        for pool, solved, episodes in results:
+            record = state.records.setdefault(pool, Record(rate=0, episodes=0))
+            record.episodes += episodes
+            share = max(episodes / record.episodes, min(episodes / self.settings.memory, 1))  # a plain mean at first
+            record.rate += share * (solved / episodes - record.rate)
+        if self.settings.mode == "create":
+            self._create()
+
+    def is_mastered(self, pools: Iterable[str]) -> bool:
+        records = [self.state.records[pool] for pool in pools if pool in self.state.records]
+        enough = sum(record.episodes for record in records) >= self.settings.memory
+        return enough and fmean(record.rate for record in records) >= self.settings.mastered
+
+
+class Levels(Curriculum):
+    """Over a generator. When a family's hardest level is mastered, the next one opens."""
+
+    def __init__(self, supply: TaskSupply, state: CurriculumState) -> None:
+        super().__init__(supply, state)
+        self.is_toy = self.config.generator == "toy"
+        first = {str(family): level for family, level in self.config.toy.levels.items() if level}
+        state.hardest = state.hardest or (first if self.is_toy else {"": self.settings.levels})
+        if self.settings.mode != "off" and not (self.is_toy or "difficulty" in supply.generator.wants):
+            raise supply.generator.fault("has no `difficulty` parameter, so the curriculum has nothing to choose")
+
+    def pools(self) -> list[str]:
+        return [f"{family}/{i + 1}" for family, hardest in sorted(self.state.hardest.items()) for i in range(hardest)]
+
+    def pool_of(self, task: Task) -> str:
+        return f"{task.family if self.is_toy else ''}/{task.difficulty}"
+
+    def _task(self, pool: str, seed: int) -> Task:
+        family, level = pool.split("/")
+        if self.is_toy:
+            return draw_training(lambda seed, _: toy.make_task(family, int(level), seed), seed, 0)
+        return draw_training(partial(self.supply.generate, difficulty=int(level)), seed, seed)
+
+    def _create(self) -> None:
+        for family, level in self.state.hardest.items():
+            if level < min(HARDEST.get(family, level + 1), self.settings.hardest) and self.is_mastered(
+                [f"{family}/{level}"]
+            ):
+                self.state.hardest[family] += 1
+
+
+class Files(Curriculum):
+    """Over a task file. When a difficulty is mastered, its tasks are combined with other solved ones."""
+
+    def __init__(self, supply: TaskSupply, state: CurriculumState, combine: Combine) -> None:
+        super().__init__(supply, state)
+        self.combine, self.tasks = combine, {task.id: task for task in supply.training}
+        for first, second, worked in state.pairs:
+            if worked and not self._add(first, second):
+                raise InputError(f"The tasks {first} and {second} no longer combine, as they did. Check their tests.")
+        if self.settings.mode == "create" and not any(map(is_deletion, supply.training)):
+            log.warning("Only tasks from `tasks make` can be combined, so the curriculum will select and not create.")
+
+    def pools(self) -> list[str]:
+        return list(self.tasks)
+
+    def pool_of(self, task: Task) -> str:
+        return task.id
+
+    def _task(self, pool: str, seed: int) -> Task:
+        return self.tasks[pool]
+
+    def _create(self) -> None:
+        """At most one new task in a step, from the hardest pair that is untried."""
+        levels = defaultdict(list)
+        for name in self.state.records.keys() - set(self.state.set_aside):
+            levels[self.tasks[name].difficulty].append(name)
+        mastered = [level for level in sorted(levels, reverse=True) if self.is_mastered(sorted(levels[level]))]
+        solved = [
+            name
+            for level in mastered
+            for name in sorted(levels[level])
+            if self.state.records[name].rate >= self.settings.mastered and level < self.settings.hardest
+        ]
+        tried = {(first, second) for first, second, _ in self.state.pairs}
+        for pair in islice((pair for pair in combinations(solved, 2) if pair not in tried), PAIRS_TRIED):
+            self.state.pairs.append((*pair, worked := self._add(*pair)))
+            if worked:
+                return
+
+    def _add(self, first: str, second: str) -> bool:
+        task = self.combine(self.tasks[first], self.tasks[second])
+        if task is None or task.id in self.tasks or any(task.id == other.id for other in self.supply.held_out):
+            return False
+        self.tasks[task.id] = task
+        return True
+
+
+def open_curriculum(supply: TaskSupply, combine: Combine, state: CurriculumState | None = None) -> Curriculum:
+    state = state or CurriculumState()
+    return Files(supply, state, combine) if supply.training else Levels(supply, state)
