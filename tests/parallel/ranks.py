@@ -51,6 +51,9 @@ MODEL = "model={hidden: 32, layers: 3, heads: 3, q_rank: 24, kv_rank: 20, vocab_
 BASE = [MODEL, "precision=fp32", "optimizer.qk_clip=0.15", "optimizer.max_grad_norm=0.01", "balance.loss_weight=0.1"]
 BASE += ["pretrain={steps: 1, lr: 1e-3}", "rl={steps: 1, lr: 1e-3, kl_weight: 0.1}", "feedback.teacher_rate=0.5"]
 BASE += ["agent.context=96", "parallel.micro_batch_tokens=96"]
+GROUPED = "model={attention: grouped, heads: 6, kv_heads: 3, head_dim: 6, layers: 2}"
+GROUPED_MOE = (Layout(2, 2, 4, 2), GROUPED, "model.router=softmax")
+GROUPED_DENSE = (Layout(cp=2, dense_shard=4), GROUPED, "model={qk_norm: true, dense_layers: 2}")
 
 LAYOUTS = {
     "data parallel": (Layout(),),
@@ -229,9 +232,9 @@ def whole_matrices_skip_the_exchange(out):
     assert "all-to-all" not in {span.kind for span in module.optimizer.timeline} != set()
 
 
-def rollouts(layout, out):
+def rollouts(arguments, out):
     """Three tasks, so most ranks only ever feed dummy tokens. The weights are gathered once, not once per tick."""
-    config, world, alone = worlds(layout, "agent.max_turn_tokens=12")
+    config, world, alone = worlds(*arguments, "agent.max_turn_tokens=12")
     tasks, seeds = [make_task("api", 1, seed) for seed in range(3)], range(3)
     models = [new_module(config, where, []).model for where in (world, alone)]
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
@@ -264,10 +267,10 @@ def checkpoints(out):
 
 
 def hugging_face_folder(out):
-    source = Source.find(out / "deepseek")
     _, world, _ = worlds(Layout(ep=2, dense_shard=8, expert_shard=4))
-    expected = load_model(out / "deepseek").to(world.device)
-    assert_same(source.load(world).state_dict(), expected.state_dict(), atol=0, rtol=0)
+    for folder in (out / "deepseek", out / "granite"):  # experts one by one, and stacked
+        expected = load_model(folder).to(world.device)
+        assert_same(Source.find(folder).load(world).state_dict(), expected.state_dict(), atol=0, rtol=0)
 
 
 def bf16(out):
@@ -308,7 +311,10 @@ CHECKS |= {f"rl: {name}": partial(step_check, layout, None) for name, layout in 
 CHECKS |= {
     "ranks with 1 and 9 tokens, and the others with none": partial(step_check, [Layout(dense_shard=2)], text(1, 9)),
     "a cp rank with only masked positions": partial(step_check, [Layout(cp=2)], text(1)),
-    "rollouts with idle ranks": partial(rollouts, Layout(cp=2, ep=2, dense_shard=4, expert_shard=2)),
+    "rollouts with idle ranks": partial(rollouts, [Layout(cp=2, ep=2, dense_shard=4, expert_shard=2)]),
+    "rollouts with grouped attention": partial(rollouts, GROUPED_MOE),
+    "rl: grouped attention": partial(step_check, GROUPED_MOE, None),
+    "pretraining: grouped attention with qk-norm, dense": partial(step_check, GROUPED_DENSE, PRETRAINING),
 }
 for check in (
     idle_experts,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from transformers import DeepseekV3Config, DeepseekV3ForCausalLM
+from transformers import DeepseekV3Config, DeepseekV3ForCausalLM, GraniteMoeConfig, GraniteMoeForCausalLM
 
 from playground import load_config
 from playground.parallel.launch import accelerate_command
@@ -28,6 +28,8 @@ def launched(tmp_path_factory):
     experts = {"n_routed_experts": 6, "num_experts_per_tok": 2, "n_group": 1, "topk_group": 1}
     config = DeepseekV3Config(**sizes, **layers, **experts, q_lora_rank=10, kv_lora_rank=9)
     DeepseekV3ForCausalLM(config).save_pretrained(out / "deepseek")
+    config = GraniteMoeConfig(**sizes, num_hidden_layers=1, num_attention_heads=4, num_local_experts=6)
+    GraniteMoeForCausalLM(config).save_pretrained(out / "granite")
     environment = os.environ | ({} if GPUS > 1 else {"CUDA_VISIBLE_DEVICES": ""})
     command = accelerate_command(RANKS, [SCRIPT, out])
     return out, subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1200)
