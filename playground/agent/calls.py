@@ -32,7 +32,7 @@ class CallFormat:
     def read(self, text: str) -> ToolCall | None:
         if self.example == TOY:
             call = re.search(rf"{re.escape(CALL)}\s*([^\s{{]*)\s*(.*)", text, re.DOTALL)
-            return ToolCall(*call.groups()) if call else None
+            return ToolCall(call[1], call[2]) if call else None
         return self._read_json(text) if self.is_json else self._read_delimited(text)
 
     def _read_json(self, text: str) -> ToolCall | None:

@@ -44,7 +44,7 @@ class Template:
             self.tool = self.user
 
     def render(self, messages: Sequence[Message], header: bool = False, tools: Sequence[dict] | None = None) -> str:
-        options = OPTIONS | {"tools": list(tools) if tools else None, "add_generation_prompt": header}
+        options: dict[str, Any] = OPTIONS | {"tools": list(tools) if tools else None, "add_generation_prompt": header}
         options["chat_template"] = FIXED_DAY + self.tokenizer.get_chat_template(tools=options["tools"])
         return str(self.tokenizer.apply_chat_template(list(messages), tokenize=False, **options))
 

@@ -20,6 +20,7 @@ Key = tuple[str, ...]
 Settings = dict[Key, tuple[Any, str]]  # key -> (value, where it was set)
 Overrides = Sequence[str | Mapping[str, Any]] | Mapping[str, Any]
 
+BOOLEANS = {"true": True, "false": False}  # `off` and `yes` stay words, which a key that is a switch still accepts
 PATH_KEYS = {
     ("pretrain", "corpus"),
     ("warm_start", "demonstrations"),
@@ -69,6 +70,7 @@ class _Loader(yaml.SafeLoader):
 
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)  # no key takes a date
+_Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: BOOLEANS.get(node.value.lower(), node.value))
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?[\d.]*\d[eE][-+]?\d+$"), None)
 
 
