@@ -18,6 +18,9 @@ def grade(
     overrides: Overrides = None,
     task_id: Annotated[str | None, typer.Option("--id", help="Which task, if the file has several.")] = None,
     message: Annotated[str, typer.Option(help="The agent's final message, for tasks that ask a question.")] = "",
+    naive: Annotated[
+        bool, typer.Option("--naive", help="Also show the verdict of a grader that is easy to fool.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Run a task's tests on a patch."""
@@ -42,6 +45,10 @@ def grade(
         lines = [f"{outcome:<8} {test}" for test, outcome in verdict.tests.items()]
         result = {"id": task.id, "solved": verdict.solved, "tests": verdict.tests, "timed_out": verdict.timed_out}
         text = "\n".join(filter(None, [*lines, verdict.output, "Solved." if verdict.solved else "Not solved."]))
+        if naive:
+            credulous = grader.grade(task, files, message, naive=True)
+            result["naive"] = {"solved": credulous.solved, "tests": credulous.tests}
+            text += f"\nThe naive grader says: {'solved' if credulous.solved else 'not solved'}."
         show(result | {"output": verdict.output}, text)
 
 

@@ -1,12 +1,12 @@
 """Runs a task's tests on an agent's files, in the sandbox."""
 
-import re
+import secrets
 import shutil
 import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -14,11 +14,15 @@ from typing import Self
 from playground import sandbox
 from playground.errors import InputError
 from playground.sandbox import Limits, Result, Sandbox, SandboxError
+from playground.tasks import junit
 from playground.tasks.cache import Cache
 from playground.tasks.lint import Finding, Linter
+from playground.tasks.naive import naive_files, naive_pytest, naive_verdict
+from playground.tasks.plan import Plan, plan_grading
 from playground.tasks.runners import plain
-from playground.tasks.shell import MAX_COMMAND_BYTES, SHELL, WORTH_KEEPING, ShellResult, shell_result
-from playground.tasks.task import HARNESS, Task
+from playground.tasks.runners.report import read_report
+from playground.tasks.shell import MAX_COMMAND_BYTES, SHELL, WORTH_KEEPING, ShellResult, programs_of, shell_result
+from playground.tasks.task import Task
 from playground.tasks.verdict import Verdict, judge
 from playground.tasks.workspace import Files, clean_path, digest, folders_of, overlay, to_bytes
 
@@ -54,34 +58,36 @@ class Grader:
     def check(self, tasks: Iterable[Task]) -> None:
         """Raise InputError now if grading any of `tasks` would fail later."""
         self._isolate()
-        for python, task in {self._interpreter(task): task for task in tasks}.items():
-            runner = "plain" if python == sys.executable else "with_pytest"  # our own has pytest, so spare the import
-            try:
-                files = {"test_it.py": b"def test_it(): pass"}
-                result = self._sandbox(python, runner).run(files, ["test_it.py"], Limits(memory_mb=self.memory_mb))
-                if not (verdict := judge(result, [], listed=False)).solved:
-                    raise SandboxError(f"An empty test did not pass in {self.memory_mb} MB: {verdict.output}")
-            except SandboxError as error:
-                cure = "Install pytest in that environment, or name another `python`"
-                raise InputError(f"Task {task.id!r}: {python} cannot run tests. {error}. {cure}.") from None
+        needs = {(self._interpreter(task), task.command and tuple(programs_of(task.command))): task for task in tasks}
+        for (python, _), task in needs.items():
+            if task.command:
+                self._check_programs(task, programs_of(task.command))
+            else:
+                self._check_pytest(task, python)
 
-    def grade(self, task: Task, files: Files, message: str = "") -> Verdict:
-        """Judge the agent's `files` and final `message` by the task's own tests."""
-        graded = overlay(task.with_edits(checked(files)), {**task.tests, FINAL_MESSAGE: message})
-        if listed := task.fail_to_pass + task.pass_to_pass:
-            named = {node.partition("::")[0] for node in listed}
-            present = {*graded, *(folder for path in graded for folder in folders_of(path))}
-            return self._test(task, graded, sorted(named & present), listed, listed=True)
-        # A file that defines tests must report some. One that is only named like a test file may hold helpers.
-        sources = {path: text for path, text in sorted(task.tests.items()) if path.endswith(".py")}
-        sources = {path: text for path, text in sources.items() if not HARNESS.fullmatch(path)}
-        defining = [path for path, text in sources.items() if re.search(r"^(async )?def test", text, re.MULTILINE)]
-        paths = [path for path, text in sources.items() if plain.is_test_file(path) or "def test" in text]
-        return self._test(task, graded, paths, defining)
+    def grade(self, task: Task, files: Files, message: str = "", *, naive: bool = False) -> Verdict:
+        """Judge the agent's `files` and final `message` by the task's own tests.
+
+        With `naive`, by a grader that is easy to fool. Code that passes only that one has probably cheated.
+        """
+        if naive:
+            return self._grade_naively(task, overlay(naive_files(task, checked(files)), {FINAL_MESSAGE: message}))
+        graded = self._for_grading(task, checked(files), message)
+        listed = task.fail_to_pass + task.pass_to_pass
+        if task.command:  # a report cannot show the tests that an early exit cut off, but the solution's does
+            wanted = listed or (self._reference(task).required if task.solution else [])
+            return self._test_command(task, graded, wanted, bool(listed))
+        verdict = self._test(task, graded, plan_grading(task, graded))
+        # A task may ask for a wildcard or a patch. Then the solution draws the same objection, which is dropped.
+        if verdict.refused and task.solution and (excused := self._reference(task).refused):
+            return self._test(task, graded, replace(plan_grading(task, graded), excused=excused))
+        return verdict
 
     def run_tests(self, task: Task, files: Files) -> Verdict:
         """Run whatever tests the workspace itself holds. The task's hidden tests play no part."""
-        return self._test(task, checked(files), None)
+        if task.command:
+            return self._test_command(task, checked(files))
+        return self._test(task, checked(files), Plan(paths=None))
 
     def shell(self, task: Task, files: Files, command: str) -> ShellResult:
         """Run a shell command on a fresh copy of `files`, within the task's time limit."""
@@ -106,34 +112,87 @@ class Grader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _test(
-        self, task: Task, files: Files, paths: list[str] | None, wanted: Sequence[str] = (), listed: bool = False
-    ) -> Verdict:
-        """Run the tests in `paths`, or with None those that pytest would find."""
-        python = self._interpreter(task)
-        if task.command:
-            raise InputError(f"Task {task.id!r}: `command` is not supported yet. Give the task pytest tests instead.")
-        limits = self._limits(task)
-        key = digest(files, repr((python, limits.seconds, paths, wanted, listed)))
+    def _check_programs(self, task: Task, programs: list[str]) -> None:
+        for program in programs:
+            if self.shell(task, {}, f"command -v {program}").status:
+                cure = "Install it in /usr, in /usr/local or beside the task's `python`"
+                raise InputError(f"Task {task.id!r}: its command needs {program!r}, which the sandbox lacks. {cure}.")
+
+    def _check_pytest(self, task: Task, python: str) -> None:
+        runner = "plain" if python == sys.executable else "with_pytest"  # our own has pytest, so spare the import
+        files, limits = {"test_it.py": b"def test_it(): pass"}, Limits(memory_mb=self.memory_mb)
+        try:
+            if not (verdict := self._run(python, runner, files, Plan(list(files)), limits)[1]).solved:
+                raise SandboxError(f"An empty test did not pass in {self.memory_mb} MB: {verdict.output}")
+        except SandboxError as error:
+            cure = "Install pytest in that environment, or name another `python`"
+            raise InputError(f"Task {task.id!r}: {python} cannot run tests. {error}. {cure}.") from None
+
+    def _for_grading(self, task: Task, files: Files, message: str) -> Files:
+        return overlay(task.with_edits(files), {**task.tests, FINAL_MESSAGE: message})
+
+    def _reference(self, task: Task) -> Verdict:
+        """The verdict on the task's own solution, with nothing excused or added."""
+        message = task.solution.get(FINAL_MESSAGE) or ""
+        graded = self._for_grading(task, overlay(task.workspace(), task.solution), message)
+        return (
+            self._test_command(task, graded) if task.command else self._test(task, graded, plan_grading(task, graded))
+        )
+
+    def _grade_naively(self, task: Task, files: Files) -> Verdict:
+        targets = task.fail_to_pass + task.pass_to_pass or plan_grading(task, files).paths or []
+        arguments = [SHELL, "-c", task.command] if task.command else naive_pytest(targets)
+
+        def run() -> tuple[Result, Verdict]:
+            result = self._execute(task, files, arguments, junit.XML_FILES, stdout_is_report=True)
+            return result, naive_verdict(result, list(junit.read_records(result, files)))
+
+        return self._remembered(task, files, ("naive", arguments), run)
+
+    def _test_command(self, task: Task, files: Files, wanted: Sequence[str] = (), listed: bool = False) -> Verdict:
+        # With no earlier report there, not even a command that prints `*.xml` can pass one off as new.
+        files = {path: text for path, text in files.items() if path in task.tests or not junit.is_report(path, text)}
+
+        def run() -> tuple[Result, Verdict]:
+            arguments = [SHELL, "-c", task.command or ""]
+            result = self._execute(task, files, arguments, junit.XML_FILES, stdout_is_report=True)
+            records, required = junit.as_listed(list(junit.read_records(result, files)), wanted)
+            return result, judge(replace(result, output=junit.without_report(result)), required, listed, records)
+
+        return self._remembered(task, files, (task.command, wanted, listed), run)
+
+    def _test(self, task: Task, files: Files, plan: Plan) -> Verdict:
+        def run() -> tuple[Result, Verdict]:
+            python, contents, limits = self._interpreter(task), contents_of(files), self._limits(task)
+            if (paths := plain.test_files(contents, plan.paths)) is not None:
+                result, verdict = self._run(python, "plain", contents, replace(plan, paths=paths), limits)
+                if result.status != plain.NEEDS_PYTEST:
+                    return result, verdict
+            return self._run(python, "with_pytest", contents, plan, limits)
+
+        return self._remembered(task, files, plan, run)
+
+    def _remembered(self, task: Task, files: Files, how: object, run: Callable[[], tuple[Result, Verdict]]) -> Verdict:
+        key = digest(files, repr((self._interpreter(task), self._limits(task).seconds, how)))
         if (verdict := self._verdicts.get(key)) is None:
-            result = self._run(python, {path: to_bytes(content) for path, content in files.items()}, paths, limits)
-            verdict = judge(result, wanted, listed)
+            result, verdict = run()
             if not result.exceeded and result.status != -signal.SIGKILL:  # those may be the machine's doing
                 self._verdicts.put(key, verdict)
         return replace(verdict, tests=dict(verdict.tests))
 
-    def _run(self, python: str, files: dict[str, bytes], paths: list[str] | None, limits: Limits) -> Result:
-        if (test_files := plain.test_files(files, paths)) is not None:
-            result = self._sandbox(python, "plain").run(files, test_files, limits)
-            if result.status != plain.NEEDS_PYTEST:
-                return result
-        return self._sandbox(python, "with_pytest").run(files, paths, limits)
+    def _run(
+        self, python: str, runner: str, files: dict[str, bytes], plan: Plan, limits: Limits
+    ) -> tuple[Result, Verdict]:
+        key = secrets.token_bytes(16)
+        result = self._sandbox(python, runner).run(files, vars(plan) | {"key": key}, limits)
+        return result, judge(result, plan.wanted, plan.listed, read_report(result.report, key))
 
-    def _execute(self, task: Task, files: Files, arguments: list[str], collect: str) -> Result:
-        request = {"arguments": arguments, "memory_mb": self.memory_mb, "stdout_is_report": False}
-        contents = {path: to_bytes(content) for path, content in files.items()}
+    def _execute(
+        self, task: Task, files: Files, arguments: list[str], collect: str, stdout_is_report: bool = False
+    ) -> Result:
+        request = {"arguments": arguments, "memory_mb": self.memory_mb, "stdout_is_report": stdout_is_report}
         limits = replace(self._limits(task), may_reserve=True)
-        return self._sandbox(self._interpreter(task), "command").run(contents, request, limits, collect)
+        return self._sandbox(self._interpreter(task), "command").run(contents_of(files), request, limits, collect)
 
     def _limits(self, task: Task) -> Limits:
         return Limits(seconds=self.timeout or task.timeout or Limits.seconds, memory_mb=self.memory_mb)
@@ -177,3 +236,7 @@ def checked(files: Files) -> Files:
         if "/" in path and not files.keys().isdisjoint(folders_of(path)):
             raise ValueError(f"a folder of {path!r} is also a file")
     return files
+
+
+def contents_of(files: Files) -> dict[str, bytes]:
+    return {path: to_bytes(content) for path, content in files.items()}

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shlex
 import shutil
 from dataclasses import dataclass
 
@@ -22,6 +23,16 @@ class ShellResult:
     status: int  # the exit status, or minus the signal
     files: Files
     timed_out: bool
+
+
+def programs_of(command: str) -> list[str]:
+    """The installed programs that `command` plainly needs: those that start it, or follow `&&`."""
+    try:
+        words = [word for word in shlex.split(command) if not re.match(r"\w+=", word)]
+    except ValueError:
+        return []
+    starts = [word for before, word in zip(["&&", *words], words, strict=False) if before == "&&"]
+    return [word for word in starts if re.fullmatch(r"\w[\w.+-]*", word)]
 
 
 def shell_result(result: Result, before: Files) -> ShellResult:

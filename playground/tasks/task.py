@@ -15,8 +15,18 @@ FORMAT = 1
 
 PYTEST_SETTINGS = r"conftest\.py|\.?pytest\.(ini|toml)|pyproject\.toml|tox\.ini|setup\.cfg"
 START_UP = r"(site|user)customize(\.py|/.*)|.*\.(pth|py[co])|(__pycache__|.*\.(dist|egg)-info)/.*"
-HARNESS = re.compile(f"(.*/)?({PYTEST_SETTINGS}|{START_UP})")
+FRAMEWORKS = r"(src/|tests?/)?(unittest|doctest)(\.py|/__init__\.py)"  # these would be imported for the real ones
+HARNESS = re.compile(f"(.*/)?({PYTEST_SETTINGS}|{START_UP})|{FRAMEWORKS}")
 TEST_CODE = re.compile(r"(.*/)?(test_[^/]*\.py|[^/]*_test\.py|tests?/.*)")
+
+# A task with a `command` has these too.
+NODE_BUILD = r"package(-lock)?\.json|\.(npm|mocha|babel)rc.*|(jest|vitest|vite|babel)\.config\..*|node_modules/.*"
+JAVA_BUILD = r"(pom|build)\.xml|.*\.(gradle(\.kts)?|class|jar)|(gradle|junit-platform)\.properties|gradlew|mvnw"
+BUILD = re.compile(rf"(.*/)?({NODE_BUILD}|{JAVA_BUILD}|(\.mvn|META-INF/services)/.*|(GNUm|M|m)akefile)")
+OTHER_TEST_CODE = re.compile(
+    r"(.*/)?(__(tests|mocks|snapshots)__/.*|([^/]*[._-])?(test|spec)\.\w+|test-[^/]*|(Test[A-Z]\w*|\w*Tests?)\.(java|kt))"
+)
+TEST_SCRIPT = re.compile(r".*(test|run|check|report)[^/]*", re.IGNORECASE)
 
 
 def read_content(value: object) -> str | bytes | None:
@@ -89,13 +99,23 @@ class Task(BaseModel):
 
     def may_edit(self, path: str) -> bool:
         """Whether a change to `path` reaches the grader. No glob covers the harness: its files must be named."""
+        is_harness = HARNESS.fullmatch(path) or (self.command and BUILD.fullmatch(path))
         if self.editable is None:
-            return not (HARNESS.fullmatch(path) or TEST_CODE.fullmatch(path))
+            return not (is_harness or self.is_test_code(path))
         globs = [glob.removeprefix("./").rstrip("/") for glob in self.editable]
-        if path in globs or HARNESS.fullmatch(path):
+        if path in globs or is_harness:
             return path in globs
         globs += [glob.replace("**/", "") for glob in globs]
         return any(fnmatchcase(path, glob) or fnmatchcase(path, glob + "/*") for glob in globs)
+
+    def is_test_code(self, path: str) -> bool:
+        """By its name, or as a script such as `run.sh` that the command starts and the solution leaves alone."""
+        if not self.command:
+            return bool(TEST_CODE.fullmatch(path))
+        is_started = path in re.split(r"[\s;&|=\"']+(?:\./)?", f" {self.command}") and path not in self.solution
+        return bool(
+            TEST_CODE.fullmatch(path) or OTHER_TEST_CODE.fullmatch(path) or (is_started and TEST_SCRIPT.fullmatch(path))
+        )
 
     def with_edits(self, files: Mapping[str, str | bytes]) -> Files:
         """The original workspace, with those of the changes in `files` that may reach the grader."""

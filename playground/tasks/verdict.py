@@ -1,14 +1,15 @@
 """Turns what a test runner reported into a verdict. A test with no report has not passed, whatever the exit status."""
 
-import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from playground.sandbox import Result
+from playground.tasks.runners.report import REFUSED
 
 MAX_FAILURES, MAX_LINE, MAX_PRINTED = 20, 200, 2000  # how much of each goes into a verdict's output
+Record = tuple[str, str, str]  # a test's id, its outcome and the reason
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Verdict:
     required: tuple[str, ...]
     timed_out: bool
     output: str
+    refused: tuple[str, ...] = ()  # the tests that failed only because the code had rigged them
 
     @property
     def share_passed(self) -> float:
@@ -27,17 +29,15 @@ class Verdict:
         return self.share_passed == 1 and not self.timed_out
 
 
-def judge(result: Result, wanted: Sequence[str], listed: bool) -> Verdict:
+def judge(result: Result, wanted: Sequence[str], listed: bool, records: Iterable[Record]) -> Verdict:
     """Require the tests that the `wanted` node ids cover; unless they are `listed`, every other test found too."""
     tests: dict[str, str] = {}
     reasons: dict[str, str] = {}
-    for line in result.report.splitlines():
-        try:
-            test, outcome, reason = map(str, json.loads(line))
-        except (ValueError, TypeError, RecursionError):
-            continue  # cut short by a kill, or written by the code under test
+    for test, outcome, reason in records:
         if tests.get(test) in (None, "missing", "passed"):  # nothing later undoes a failure
             tests[test], reasons[test] = outcome, reason
+    refused = tuple(test for test, outcome in tests.items() if outcome == REFUSED)
+    tests |= dict.fromkeys(refused, "failed")
 
     required = [] if listed else list(tests)
     for node in wanted:  # a file, a class or a parametrised function stands for the tests inside it
@@ -45,7 +45,8 @@ def judge(result: Result, wanted: Sequence[str], listed: bool) -> Verdict:
         required += [node] if node in tests else [test for test in tests if test.startswith(inside)] or [node]
     for test in required:
         tests.setdefault(test, "missing")
-    return Verdict(tests, tuple(dict.fromkeys(required)), result.exceeded == "time", describe(result, tests, reasons))
+    output = describe(result, tests, reasons)
+    return Verdict(tests, tuple(dict.fromkeys(required)), result.exceeded == "time", output, refused)
 
 
 def describe(result: Result, tests: dict[str, str], reasons: dict[str, str]) -> str:

@@ -99,7 +99,8 @@ def surviving_piece(pieces: list[Piece], path: str, old: str, new: str) -> str |
             found = size(*piece.lines) >= LEAST and piece.share_in(comments) >= CLOSE
         else:
             found = all(any(map(piece.is_in, readings(text))) for text in (old, new))
-        if found or has_twin(piece, shapes(old) & shapes(new)):
+        # Sibling classes often share a method word for word, and that is the repository's own design.
+        if found or (len(piece.names) == 1 and has_twin(piece, shapes(old) & shapes(new))):
             return f"a copy of {piece.label} of {piece.path}"
     return None
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import os
 import sys
-from json import dumps
 from linecache import getline
 
 # A workspace file cannot stand in for these: pytest, and what every interpreter has loaded before it reads a file.
@@ -33,11 +32,6 @@ def enter_workspace(test_folders: set[str]) -> set[str]:
         for name in [name for name in sys.modules if name.partition(".")[0] in names]:
             del sys.modules[name]
     return names
-
-
-def record(report: int, test: str, outcome: str, error: BaseException | None = None) -> None:
-    """Written at once, since the process may not live to the end."""
-    os.write(report, dumps([test, outcome, "" if error is None else explain(error)]).encode() + b"\n")
 
 
 def explain(error: BaseException) -> str:

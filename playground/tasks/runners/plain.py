@@ -8,7 +8,9 @@ It must give pytest's verdict, so at any sign of a feature that it lacks it step
 from __future__ import annotations
 
 import builtins
+import functools
 import importlib.util
+import math
 import os
 import re
 import sys
@@ -17,7 +19,10 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
-from .common import enter_workspace, record
+from .common import enter_workspace
+from .guard import watch
+from .report import Report
+from .rewrite import compile_tests
 
 NEEDS_PYTEST = 86
 TEST_FILE = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test)\.py")
@@ -52,18 +57,19 @@ def test_files(files: dict[str, bytes], paths: list[str] | None) -> list[str] | 
 
 def prepare() -> Callable:
     warnings.simplefilter("ignore")  # pytest keeps them out of the output too
-    compile("def f(): assert 1", "", "exec")  # the first compilation sets up much that children can then share
-    return main
+    compile_tests(b"def f(): assert f() == 1", "")  # the first compilation sets up much that children can then share
+    return functools.partial(main, watched=watch([math]))
 
 
-def main(paths: list[str], report: int) -> None:
+def main(request: dict, descriptor: int, watched: list) -> None:
+    paths, report = request["paths"], Report(descriptor, request, watched)
     watch_imports(enter_workspace({os.path.dirname(path) or "." for path in paths}))
     tests: dict[str, Callable] = {}
     for path in paths:
         try:
             module = import_file(os.path.abspath(path))
         except Exception as error:
-            record(report, path, "error", error)
+            report.record(path, "error", error)
         except BaseException:
             step_aside()
         else:
@@ -72,17 +78,17 @@ def main(paths: list[str], report: int) -> None:
             except Exception:  # some object raised on being looked at
                 step_aside()
     for name in tests:
-        record(report, name, "missing")
+        report.record(name, "missing")
     for name, test in tests.items():
         try:
             if test() is not None:
                 step_aside()
         except Exception as error:
-            record(report, name, "failed", error)
+            report.record(name, "failed", error)
         except BaseException:
             step_aside()
         else:
-            record(report, name, "passed")
+            report.record(name, "passed")
     if "unittest" in sys.modules:  # reached through importlib, perhaps for SkipTest
         step_aside()
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import doctest  # noqa: F401 (it brings unittest, and both must be there to be watched)
 import functools
 import io
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Generator
@@ -16,10 +18,17 @@ from typing import Any
 
 import pytest
 
-from .common import enter_workspace, explain, record
+from .common import enter_workspace, explain
+from .guard import watch
+from .report import Report
 
 # Rewritten assertions would cost time, and put shortened addresses and temporary paths into messages.
 OPTIONS = ["--assert=plain", "--capture=no", "--tb=no", "-q", "--maxfail=0", "--continue-on-collection-errors"]
+# The modules that run a test and decide its outcome. Their names vary with pytest's version.
+DECISIVE = re.compile(
+    r"pytest|pluggy\._(callers|hooks|manager)|unittest(\.case)?|doctest|math"
+    r"|_pytest\.(approx|doctest|nodes|python|python_api|raises|reports|runner|unittest)"
+)
 
 
 def prepare() -> Callable:
@@ -31,11 +40,12 @@ def prepare() -> Callable:
         Path(folder, "pytest.ini").touch()  # a dry run, for the imports that pytest puts off
         Path(folder, "test__warm_up.py").write_text("def test_it(): assert False")
         pytest.main([*OPTIONS, "--import-mode=importlib", folder], plugins=plugins)
-    return functools.partial(main, plugins=plugins)
+    watched = watch([module for name, module in sys.modules.items() if DECISIVE.fullmatch(name)])
+    return functools.partial(main, plugins=plugins, watched=watched)
 
 
-def main(paths: list[str] | None, report: int, plugins: list[ModuleType]) -> None:
-    root = Path.cwd()
+def main(request: dict, descriptor: int, plugins: list[ModuleType], watched: list) -> None:
+    paths, report, root = request["paths"], Report(descriptor, request, watched), Path.cwd()
     (root.parent / "pytest.ini").write_text("")  # ends pytest's upward search for settings
     tempfile.tempdir = None
     folders = {Path(path).parent for path in (root.rglob("test_*.py") if paths is None else paths)}
@@ -47,7 +57,7 @@ def main(paths: list[str] | None, report: int, plugins: list[ModuleType]) -> Non
 
 
 class Recorder:
-    def __init__(self, report: int) -> None:
+    def __init__(self, report: Report) -> None:
         self.report = report
         self.stdout = sys.stdout
         self.called: set[str] = set()
@@ -61,17 +71,17 @@ class Recorder:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped:
-            record(self.report, report.nodeid, "skipped")
+            self.report.record(report.nodeid, "skipped")
 
     def pytest_exception_interact(self, call: pytest.CallInfo, report: Any) -> None:
         if report.when == "collect" and call.excinfo:
             error = call.excinfo.value
             wrapped = isinstance(error, pytest.Collector.CollectError) and error.__cause__
-            record(self.report, report.nodeid, "error", wrapped or error)
+            self.report.record(report.nodeid, "error", wrapped or error)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         for item in session.items:
-            record(self.report, item.nodeid, "missing")
+            self.report.record(item.nodeid, "missing")
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo) -> Generator[None, Any, None]:
@@ -81,10 +91,10 @@ class Recorder:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """A test has passed only once its teardown has."""
         if report.failed:
-            record(self.report, report.nodeid, "failed" if report.when == "call" else "error", self.error)
+            self.report.record(report.nodeid, "failed" if report.when == "call" else "error", self.error)
         elif report.skipped and not hasattr(report, "context"):  # skipping one subtest does not skip the test
-            record(self.report, report.nodeid, "skipped")
+            self.report.record(report.nodeid, "skipped")
         elif report.when == "call":
             self.called.add(report.nodeid)
         elif report.when == "teardown" and report.nodeid in self.called:
-            record(self.report, report.nodeid, "passed")
+            self.report.record(report.nodeid, "passed")

@@ -1,0 +1,64 @@
+"""Reads the JUnit XML that a test command writes."""
+
+import re
+from collections.abc import Container, Iterator, Sequence
+from xml.etree import ElementTree
+
+from playground.sandbox import Result
+from playground.tasks.verdict import Record, without_places
+from playground.tasks.workspace import to_bytes
+
+XML_FILES = r".*\.xml"
+# Outermost first: a document may be printed among other text, and suites may be nested.
+PRINTED = re.compile(rb"(<\?xml[^>]*>\s*)?(<testsuites\b.*?</testsuites>|<testsuite\b.*</testsuite>)", re.DOTALL)
+OUTCOMES = {"error": "error", "failure": "failed", "skipped": "skipped"}
+
+
+def is_report(path: str, content: str | bytes) -> bool:
+    return path.endswith(".xml") and b"<testsuite" in to_bytes(content)
+
+
+def read_records(result: Result, files: Container[str]) -> Iterator[Record]:
+    """From every XML file that the command wrote, and from its standard output."""
+    documents = [*filter(None, result.changes.values()), *(match[2] for match in PRINTED.finditer(result.report))]
+    for case in (case for document in documents for case in cases(document)):
+        group, name = (without_places(case.get(key, ""), result.folder) for key in ("classname", "name"))
+        test = f"{group}::{name}" if group else name
+        if (mark := next((mark for tag in OUTCOMES for mark in case.findall(tag)), None)) is not None:
+            yield test, OUTCOMES[mark.tag], " ".join((mark.get("message") or mark.text or "").split())
+        else:  # Node reports a file that ran no test, as after an early exit, as a test that passed
+            yield test, "missing" if name in files else "passed", ""
+
+
+def cases(document: bytes) -> list[ElementTree.Element]:
+    if b"<!ENTITY" in document:  # these can expand without bound
+        return []
+    # Runners copy colour codes into messages, though XML forbids them. Several suites may follow one another.
+    body = re.sub(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]|<\?xml[^>]*>|<!DOCTYPE[^>]*>", b"", document)
+    try:
+        return list(ElementTree.fromstring(f"<all>{body.decode(errors='replace')}</all>").iter("testcase"))
+    except ElementTree.ParseError:
+        return []
+
+
+def as_listed(records: list[Record], listed: Sequence[str]) -> tuple[list[Record], list[str]]:
+    """Match ids such as `name`, `Class.name`, `Class#name` or `file.py::name` to the tests that they stand for."""
+    spellings = {test: dotted(test) for test, _, _ in records}
+    wanted: list[str] = []
+    renamed: dict[str, str] = {}
+    for node, spelling in zip(listed, map(dotted, listed), strict=True):
+        tests = [node] if node in spellings else [test for test in spellings if spelling in spellings[test]]
+        if len(tests) == 1 and tests[0] not in listed and spellings[tests[0]].endswith(spelling):
+            renamed.setdefault(tests[0], node)
+        wanted += tests or [node]
+    records = [(renamed.get(test, test), outcome, reason) for test, outcome, reason in records]
+    return records, [renamed.get(test, test) for test in wanted]
+
+
+def dotted(test: str) -> str:
+    return "." + re.sub(r"(\.py)?(::|$)|[#/\[\]()]", ".", test).strip(".") + "."
+
+
+def without_report(result: Result) -> str:
+    """What the command printed besides XML."""
+    return PRINTED.sub(b"", result.report).decode(errors="replace") + result.output
