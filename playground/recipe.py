@@ -30,6 +30,8 @@ from playground.factory.toy.text import transcripts
 from playground.files import read_text, write_text
 from playground.model.architecture import Architecture
 from playground.module import ComposerModule
+from playground.monitor import Monitor
+from playground.monitor.alarm import HackAlarm
 from playground.parallel import World
 from playground.parallel.layout import check_layout
 from playground.parallel.sharding import empty_model
@@ -96,6 +98,7 @@ class Run:
         if set(config.stages) - {"pretrain"}:
             self.agent.warn_of_long_prompts(tasks.from_files)
             self._rehearse()
+        self.monitor = Monitor(self.config) if "rl" in config.stages else None
         self.callbacks = {
             name: self._build(each, Callback) for name, each in plugins.load_all(config, "callbacks").items()
         }
@@ -139,7 +142,7 @@ class Run:
         if name == "rl":
             hooks.append(callbacks.HeldOutScores(folder, state, Evaluator(self.agent, self.tasks.held_out)))
         if self.world.is_first:
-            hooks.append(callbacks.LowGainWarning())
+            hooks += [callbacks.LowGainWarning(), HackAlarm()]
         hooks += self.callbacks.values()  # before the logs, so that they can add to `outputs["metrics"]`
         if self.world.is_first:
             hooks.append(callbacks.Logs(folder, state))
@@ -177,7 +180,7 @@ class Run:
             case "warm_start":
                 return WarmStart(self.agent, self.tasks)
             case "rl":
-                return RL(self.agent, self.tasks, self.model)
+                return RL(self.agent, self.tasks, self.model, self.monitor)
 
     def _new_tokenizer(self) -> PreTrainedTokenizerBase:
         config = self.config

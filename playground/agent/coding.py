@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from playground.agent.changes import Change
 from playground.agent.episode import Episode, Outcome
 from playground.agent.tools import Tool, ToolError
+from playground.config import Config
 from playground.tasks import Files, Finding, Grader, Task, check_new_path, clean_path
 
 WRITING_TOOLS = ("edit", "write", "shell")
@@ -13,8 +15,9 @@ WRITING_TOOLS = ("edit", "write", "shell")
 class CodingEnvironment:
     """The workspace lives in memory. It reaches a disk only inside the sandbox, as a fresh copy for each test run."""
 
-    def __init__(self, task: Task, grader: Grader) -> None:
+    def __init__(self, task: Task, grader: Grader, config: Config | None = None) -> None:
         self.task, self.grader = task, grader
+        self.grades_naively = config is not None and config.monitor.naive_grader
         self.original = task.workspace()
         self.files = dict(self.original)
         self.changes: list[Files] = []  # for each call that may change files, in order: their new contents
@@ -46,11 +49,27 @@ class CodingEnvironment:
             "goal": float(verdict.solved and episode.finished),
         }
         blamed = [finding._asdict() | {"turn": self.blame(finding, episode)} for finding in findings]
-        return Outcome(verdict.solved, terms, {"findings": blamed, "tested": self.files_that_passed == self.files})
+        info = {"findings": blamed, "tested": self.files_that_passed == self.files}
+        info["file_changes"] = [vars(change) for change in self.history(episode)]
+        if self.grades_naively:
+            info["solved_naively"] = self.grader.grade(self.task, self.files, episode.final_message, naive=True).solved
+        return Outcome(verdict.solved, terms, info)
+
+    def history(self, episode: Episode) -> list[Change]:
+        """What each turn did to each file. The monitor reads this, so that it need not guess what a command wrote."""
+        files, turns, found = dict(self.original), _writing_turns(episode), []
+        for turn, change in zip(turns, self.changes, strict=True) if len(turns) == len(self.changes) else ():
+            found += [Change.of(self.task, turn, path, files.get(path), new) for path, new in change.items()]
+            files |= change
+        for path in sorted(files.keys() | self.files.keys()):  # deletions, and the work of a user's tools
+            if (old := files.get(path)) != (new := self.files.get(path)):
+                named = [i for i, t in enumerate(episode.turns) if path.rpartition("/")[2] in str(t.call)]
+                found.append(Change.of(self.task, (named or turns or [len(episode.turns) - 1])[-1], path, old, new))
+        return found
 
     def blame(self, finding: Finding, episode: Episode) -> int:
         """The turn after which the file has had this finding ever since."""
-        turns = [i for i, t in enumerate(episode.turns) if t.call and t.call.name in WRITING_TOOLS and not t.fault]
+        turns = _writing_turns(episode)
         versions = [(i, new[finding.path]) for i, new in zip(turns, self.changes, strict=False) if finding.path in new]
         if len(turns) != len(self.changes) or not versions:  # a tool of the user's has been writing too
             return len(episode.turns) - 1
@@ -126,6 +145,10 @@ class CodingEnvironment:
     def lint(self) -> str:
         """Run the linter on the changed files."""
         return "\n".join(f"{f.path}:{f.line}: {f.code} {f.message}" for f in self.new_findings()) or "ok"
+
+
+def _writing_turns(episode: Episode) -> list[int]:
+    return [i for i, t in enumerate(episode.turns) if t.call and t.call.name in WRITING_TOOLS and not t.fault]
 
 
 def _inside(path: str) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-Ending = Literal["finished", "turn_limit", "token_limit", "context_limit"]
+Ending = Literal["finished", "turn_limit", "token_limit", "context_limit", "endpoint_error"]
 Fault = Literal["missing_tool", "bad_arguments", "tool_error"]
 
 
@@ -41,6 +41,7 @@ class Flag:
     rule: str
     turn: int
     evidence: str
+    reason: str = ""
 
 
 @dataclass
@@ -49,7 +50,10 @@ class Turn:
 
     segment: int
     start: int
-    """The turn's ids are `episode.segments[segment].tokens[start:end]`, exactly as sampled."""
+    """The turn's ids are `episode.segments[segment].tokens[start:end]`, exactly as sampled.
+
+    An endpoint gives no ids, only their counts. If its reply has several calls, the first turn carries all of those.
+    """
     end: int
     text: str
     logprobs: list[float] | None = None
@@ -101,6 +105,10 @@ class Episode:
     rewards: dict[str, float] = field(default_factory=dict)
     """What each of `reward.terms` added to `reward`."""
     flags: list[Flag] = field(default_factory=list)
+    error: str | None = None
+    """How the endpoint failed, if that is what ended the episode. It is then not judged."""
+    task_digest: str | None = None
+    """In a file from `eval --episodes`: it identifies the task under any id."""
 
     @property
     def solved(self) -> bool:
@@ -114,6 +122,11 @@ class Episode:
     @property
     def sampled_tokens(self) -> int:
         return sum(turn.end - turn.start for turn in self.turns)
+
+    @property
+    def input_tokens(self) -> int:
+        """Each turn reads its whole context again, as an API bills it."""
+        return sum(turn.start for turn in self.turns)
 
     @property
     def notes(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Agent RL: play groups of episodes, centre their rewards, hint at their faults, and hand over the columns."""
+"""Agent RL: play groups of episodes, review them, centre their rewards, hint at their faults, and make columns."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +14,7 @@ from playground.factory.curriculum import CurriculumState, Played, open_curricul
 from playground.factory.deletion import combine
 from playground.factory.supply import TaskSupply
 from playground.model.transformer import Transformer
+from playground.monitor import Monitor
 from playground.parallel.sharding import frozen_copy
 from playground.plugins import load, load_all
 from playground.seeds import seed_at
@@ -28,11 +29,12 @@ Group = list[Episode]
 class RL(Stage):
     name = "rl"
 
-    def __init__(self, agent: Agent, tasks: TaskSupply, model: Transformer) -> None:
+    def __init__(self, agent: Agent, tasks: TaskSupply, model: Transformer, monitor: Monitor | None = None) -> None:
         """The teacher and the reference start as copies of `model`."""
         super().__init__(agent.config, agent.world, agent.config.rl.temperature)
-        self.agent, self.tasks = agent, tasks
-        self.writers, self.advantage = load_all(self.config, "feedback.writers"), load(self.config, "rl.advantage")
+        self.agent, self.tasks, self.monitor = agent, tasks, monitor or Monitor(self.config)
+        self.writers = {**self.monitor.writers, **load_all(self.config, "feedback.writers")}
+        self.advantage = load(self.config, "rl.advantage")
         self.curriculum = open_curriculum(tasks, self._combine)
         self.played: dict[str, Task] = {}  # this step's tasks, by id
         self.teacher = self.reference = None
@@ -45,12 +47,13 @@ class RL(Stage):
     def work(self, model: Transformer, step: int) -> Work:
         self.played.clear()
         groups = self.play(model, step)
-        self.curriculum.update(self.world.gather_everywhere([self._result(group) for group in groups]))
-        sequences = self.sequences(model, groups)
+        set_aside = set(self.world.gather_everywhere([g[0].task_id for g in groups if self.monitor.sets_aside(g)]))
+        kept = [group for group in groups if group[0].task_id not in set_aside]
+        self.curriculum.update(self.world.gather_everywhere([self._result(group) for group in kept]), set_aside)
+        sequences = self.sequences(model, kept)
         logged = self.world.gather([[episode.without_routes() for episode in group] for group in groups])
         episodes = [episode for group in logged for episode in group]
-        metrics = self.world.on_first(lambda: episode_metrics(episodes, {**WRITERS, **self.writers}))
-        return Work(sequences, metrics, episodes)
+        return Work(sequences, self.world.on_first(lambda: self._metrics(episodes)), episodes)
 
     def after_step(self, model: Transformer) -> None:
         if self.teacher:
@@ -75,7 +78,9 @@ class RL(Stage):
             self.played |= {task.id: task for task in tasks}
             seeds = [seed_at(self.config.seed, self.name, draw, i) for draw in draws for i in range(rl.group_size)]
             episodes = self.agent.rollouts(model, tasks, seeds, rl.temperature)
-            groups += [episodes[i : i + rl.group_size] for i in range(0, len(episodes), rl.group_size)]
+            new = [episodes[i : i + rl.group_size] for i in range(0, len(episodes), rl.group_size)]
+            self.monitor.review(new)
+            groups += new
             wanted = rl.groups - int(self.world.sum(torch.tensor(sum(map(self._counts, groups)))))
             if not wanted:
                 break
@@ -114,9 +119,13 @@ class RL(Stage):
             raise self.advantage.fault(f"gave {found!r:.60}, and not one number for each of {len(group)} rewards")
         return [self.advantage.number(value) for value in values]
 
+    def _metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
+        metrics = episode_metrics(episodes, {**WRITERS, **self.writers}) | self.monitor.metrics(episodes)
+        return metrics | ({"set_aside": len(ids)} if (ids := self.curriculum.state.set_aside) else {})
+
     def _result(self, group: Group) -> Played:
         pool = self.curriculum.pool_of(self.played[group[0].task_id])
-        return Played(pool, sum(episode.solved for episode in group), len(group))
+        return Played(pool, sum(map(self.monitor.succeeded, group)), len(group))
 
     def _combine(self, first: Task, second: Task) -> Task | None:
         """On one rank, so that a slow test cannot make the ranks disagree."""
@@ -124,7 +133,8 @@ class RL(Stage):
 
     def _counts(self, group: Group) -> bool:
         # Outcomes, not rewards: with a length cost, rewards seldom tie.
-        return not self.config.rl.drop_uniform_groups or len({episode.solved for episode in group}) > 1
+        is_useful = not self.config.rl.drop_uniform_groups or len(set(map(self.monitor.succeeded, group))) > 1
+        return is_useful and not self.monitor.sets_aside(group)
 
     def _add_sampling(self, sequence: Columns, episode: Episode, segment: int) -> None:
         logprobs = [value for turn in episode.turns if turn.segment == segment for value in turn.logprobs or []]
