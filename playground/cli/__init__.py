@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from playground.cli import models, runs, tasks
+from playground.cli import export, make, models, runs, tasks
 from playground.cli.common import is_first_rank, printable
 from playground.errors import InputError, Stopped
 
@@ -19,9 +19,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (runs.run, runs.report, runs.tokenize, runs.plan):
+for command in (runs.run, runs.report, runs.tokenize, runs.plan, export.export):
     app.command()(command)
 app.command("eval")(models.evaluate)
+tasks.app.command()(make.make)
 app.add_typer(tasks.app, name="tasks")
 
 

@@ -24,7 +24,7 @@ STAGES: tuple[StageName, ...] = get_args(StageName)
 
 class ModelConfig(Architecture):
     source: str | None = None
-    """A run folder, checkpoint or Hugging Face folder to start from. It supplies the architecture and tokenizer."""
+    """A run folder, checkpoint, Hugging Face folder or hub name to start from. It sets the architecture and tokenizer."""
 
     @property
     def architecture(self) -> Architecture:
@@ -209,7 +209,9 @@ class AgentConfig(Section):
     tools: tuple[Annotated[Plugin, plugin_for("agent.tools")], ...] = ()
     """Plug-ins that the agent gets beside its environment's tools."""
     system: str | None = None
-    """A system prompt. null keeps the chat template's own. The tools are described beside it, except to a toy."""
+    """A system prompt. null keeps the chat template's own."""
+    describe_tools: bool = True
+    """List the tools at the start of the context, in the chat template's way. A toy is never shown them."""
     context: Annotated[int, Field(ge=32)] = 200
     """The most tokens that the policy sees. A hint comes on top, and so does the turn in progress under `truncate`."""
     overflow: Literal["summarize", "truncate", "stop"] = "summarize"

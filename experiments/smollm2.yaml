@@ -1,0 +1,28 @@
+# The recipe on a real model and a CPU. docs/models.md has the result. The measure, fixed beforehand, is bad_tool_rate.
+model: {source: HuggingFaceTB/SmolLM2-135M-Instruct}
+stages: [warm_start, rl]
+
+# The model was pretrained with AdamW, and on a CPU one Muon step would cost as much as the batch.
+optimizer: {algorithm: adamw, weight_decay: 0, qk_clip: null}
+
+# It is shown the form of calls and notes, and the planted flaws. It gets no lessons in following hints.
+warm_start: {steps: 30, episodes: 4, lr: 3e-4, lessons: 0}
+rl: {steps: 8, groups: 6, group_size: 3, lr: 5e-5, warmup: 0}
+feedback: {weight: 0.5}
+
+agent:
+  system: You are a coding agent.
+  describe_tools: false # it would double the tokens of an episode
+  context: 360
+  summarize_at: 0.65
+  max_turns: 9
+  max_turn_tokens: 64
+  max_episode_tokens: 300
+
+toy:
+  levels: {refactor: 3, api: 0, test_writing: 0, navigation: 2}
+  demonstrated: {refactor: 3, api: 0, test_writing: 0, navigation: 2}
+eval: {count: 50}
+
+checkpoint: {every: 0} # each is 2 GB
+parallel: {micro_batch_tokens: 1024, logit_tokens: 512}
