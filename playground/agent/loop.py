@@ -1,11 +1,13 @@
 """The agent loop. An episode yields a request and receives a turn; it never calls a model itself."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
 
 from playground.agent.chat import Chat
-from playground.agent.episode import Ending, Episode, Outcome, Segment, Turn
+from playground.agent.episode import Ending, Episode, Fault, Outcome, Segment, ToolCall, Turn
 from playground.agent.tools import Tool, call_tool, finish
 from playground.config.schema import AgentConfig
 from playground.tasks import Task
@@ -49,9 +51,20 @@ class Reply:
 
 Loop = Generator[Request, Reply, Episode]
 Policy = Callable[[Request], Reply]
+Watch = Callable[[Episode, Environment], None]
+"""Called as an episode begins, and whenever it has gained a turn or a result."""
+Asked = TypeVar("Asked")
+Answered = TypeVar("Answered")
 
 
-def play(loop: Loop, policy: Policy) -> Episode:
+class Ended(Exception):
+    """Raised in place of a turn that cannot be had."""
+
+    def __init__(self, ending: Ending) -> None:
+        self.ending = ending
+
+
+def play(loop: Generator[Asked, Answered, Episode], policy: Callable[[Asked], Answered]) -> Episode:
     """Run one episode to its end, with a policy that answers at once."""
     try:
         request = next(loop)
@@ -62,43 +75,119 @@ def play(loop: Loop, policy: Policy) -> Episode:
 
 
 def agent_loop(
-    task: Task, environment: Environment, chat: Chat, config: AgentConfig, more_tools: Mapping[str, Tool] | None = None
+    task: Task,
+    environment: Environment,
+    chat: Chat,
+    config: AgentConfig,
+    more_tools: Mapping[str, Tool] | None = None,
+    watch: Watch | None = None,
 ) -> Loop:
-    """Take turns and run their tool calls, until the policy finishes or a cap is reached."""
-    tools = {**environment.tools, **(more_tools or {}), "finish": finish}
-    episode = Episode(task.id, task.family, task.difficulty, task.prompt, list(tools))
-    window = Window(episode, chat, config, tools)
-    while episode.ending is None:
-        if config.overflow == "summarize" and window.needs_note() and not window.cap(for_note=True):
-            window.ask_for_note()
-            note = yield from window.take_turn(is_note=True)
-            window.restart(note.text if chat.is_toy else NOTE_PREAMBLE + note.text)
-        elif config.overflow == "truncate":
-            window.drop_oldest_turns()
+    """An episode for a policy that reads and writes token ids."""
+    episode, tools = begin(task, environment, more_tools)
+    return (yield from take_turns(Window(episode, chat, config, tools), environment, watch))
 
-        if cap := window.cap():
-            episode.ending = cap
-            break
-        turn = yield from window.take_turn()
-        result, turn.fault = (turn.text, None) if turn.call is None else call_tool(tools, turn.call)
-        if turn.call is None or (turn.call.name == "finish" and turn.fault is None):  # either is the final message
-            was_cut = episode.tokens(turn)[-1] != chat.stop
-            episode.final_message, episode.ending = result, (window.cap() or "token_limit") if was_cut else "finished"
-        else:
-            window.add_result(turn, result)
+
+def begin(
+    task: Task, environment: Environment, more_tools: Mapping[str, Tool] | None = None
+) -> tuple[Episode, dict[str, Tool]]:
+    """An empty record, and every tool that the policy has."""
+    tools = {**environment.tools, **(more_tools or {}), "finish": finish}
+    return Episode(task.id, task.family, task.difficulty, task.prompt, list(tools)), tools
+
+
+def take_turns(
+    window: "View[Asked, Answered]", environment: Environment, watch: Watch | None = None
+) -> Generator[Asked, Answered, Episode]:
+    """Take turns and run their tool calls, until the policy finishes or a cap is reached."""
+    episode, overflow = window.episode, window.config.overflow
+    show = partial(watch or (lambda *_: None), episode, environment)
+    try:
+        while episode.ending is None:
+            show()
+            if overflow == "summarize" and window.needs_note() and not window.cap(for_note=True):
+                window.ask_for_note()
+                note = yield from window.take_turn(is_note=True)
+                window.go_on_from(note.text)
+            elif overflow == "truncate":
+                window.drop_oldest_turns()
+
+            if cap := window.cap():
+                raise Ended(cap)
+            turn = yield from window.take_turn()
+            show()
+            result, turn.fault = (turn.text, None) if turn.call is None else window.run(turn.call)
+            if turn.call is None or (turn.call.name == "finish" and turn.fault is None):  # either is the final message
+                episode.final_message = result
+                episode.ending = (window.cap() or "token_limit") if window.was_cut(turn) else "finished"
+            else:
+                window.add_result(turn, result)
+    except Ended as ended:
+        episode.ending = ended.ending
     return episode
 
 
-class Window:
+class View(ABC, Generic[Asked, Answered]):
     """What the policy can see. It writes the episode's segments and turns, and keeps them within the caps."""
+
+    def __init__(self, episode: Episode, config: AgentConfig, tools: Mapping[str, Tool] | None) -> None:
+        self.episode, self.config, self.tools = episode, config, tools or {}
+
+    @property
+    def limit(self) -> int:
+        """How far turns and tool output may fill the context. A note keeps half of the space above `summarize_at`."""
+        spared = (1 - self.config.summarize_at) / 2 if self.config.overflow == "summarize" else 0
+        return round(self.config.context * (1 - spared))
+
+    def cap(self, for_note: bool = False) -> Ending | None:
+        """The cap that forbids another turn, if any."""
+        if len(self.episode.turns) >= self.config.max_turns:
+            return "turn_limit"
+        if self.episode.sampled_tokens >= self.config.max_episode_tokens:
+            return "token_limit"
+        return "context_limit" if self.next_context(for_note) >= self.config.context else None
+
+    def room(self, free: int) -> int:
+        """How many tokens the next turn may have, with `free` left in the context."""
+        left = self.config.max_episode_tokens - self.episode.sampled_tokens
+        return min(self.config.max_turn_tokens, left, max(free, 1))
+
+    def run(self, call: ToolCall) -> tuple[str, Fault | None]:
+        return call_tool(self.tools, call)
+
+    @abstractmethod
+    def next_context(self, for_note: bool) -> int:
+        """How many tokens the policy would read for its next turn."""
+
+    @abstractmethod
+    def needs_note(self) -> bool: ...
+
+    @abstractmethod
+    def ask_for_note(self) -> None: ...
+
+    @abstractmethod
+    def go_on_from(self, note: str) -> None: ...
+
+    @abstractmethod
+    def drop_oldest_turns(self) -> None: ...
+
+    @abstractmethod
+    def take_turn(self, is_note: bool = False) -> Generator[Asked, Answered, Turn]: ...
+
+    @abstractmethod
+    def was_cut(self, turn: Turn) -> bool: ...
+
+    @abstractmethod
+    def add_result(self, turn: Turn, result: str) -> None: ...
+
+
+class Window(View[Request, Reply]):
+    """The view as token ids, which are kept exactly as they were sampled."""
 
     def __init__(
         self, episode: Episode, chat: Chat, config: AgentConfig, tools: Mapping[str, Tool] | None = None
     ) -> None:
-        self.episode, self.chat, self.config, self.tools = episode, chat, config, tools
-        # How far turns and tool output may fill the context. A note keeps half of the space above `summarize_at`.
-        spared = (1 - config.summarize_at) / 2 if config.overflow == "summarize" else 0
-        self.full = round(config.context * (1 - spared)) - len(chat.header)
+        super().__init__(episode, config, tools)
+        self.chat, self.full = chat, self.limit - len(chat.header)
         self.cut_mark = chat.encode(CUT_MARK)
         self.note_request = chat.message("user", chat.encode(NOTE_REQUEST if chat.is_toy else FULL_NOTE_REQUEST))
         self.restart(episode.prompt)
@@ -109,9 +198,13 @@ class Window:
 
     def restart(self, prompt: str) -> None:
         """Begin a new segment that holds nothing but `prompt`."""
-        self.episode.segments.append(Segment(self.chat.opening(prompt, self.tools, self.config.system)))
+        described = self.tools if self.config.describe_tools else None
+        self.episode.segments.append(Segment(self.chat.opening(prompt, described, self.config.system)))
         self.header = self.chat.header
         self.turn_offsets: list[int] = []  # where each turn in view begins, header included
+
+    def go_on_from(self, note: str) -> None:
+        self.restart(note if self.chat.is_toy else NOTE_PREAMBLE + note)
 
     def add(self, tokens: list[int]) -> None:
         self.tokens.extend(tokens)
@@ -133,16 +226,11 @@ class Window:
         self.episode.segments.append(Segment(tokens[:prompt_end] + tokens[cut:]))
         self.turn_offsets = [at - cut + prompt_end for at in offsets if at >= cut]
 
-    def cap(self, for_note: bool = False) -> Ending | None:
-        """The cap that forbids another turn, if any."""
-        request = self.note_request if for_note else []
-        if len(self.episode.turns) >= self.config.max_turns:
-            return "turn_limit"
-        if self.episode.sampled_tokens >= self.config.max_episode_tokens:
-            return "token_limit"
-        if len(self.tokens) + len(request) + len(self.chat.header) >= self.config.context:
-            return "context_limit"
-        return None
+    def next_context(self, for_note: bool) -> int:
+        return len(self.tokens) + len(self.note_request if for_note else []) + len(self.chat.header)
+
+    def was_cut(self, turn: Turn) -> bool:
+        return self.episode.tokens(turn)[-1] != self.chat.stop
 
     def take_turn(self, is_note: bool = False) -> Generator[Request, Reply, Turn]:
         episode, config = self.episode, self.config
@@ -154,8 +242,7 @@ class Window:
         self.turn_offsets.append(len(self.tokens))
         self.add(self.header)
         start = len(self.tokens)
-        room = min(config.max_turn_tokens, config.max_episode_tokens - episode.sampled_tokens, max(end - start, 1))
-        reply = yield Request(episode, self.tokens.copy(), room, is_note)
+        reply = yield Request(episode, self.tokens.copy(), self.room(end - start), is_note)
         text, call = self.chat.read(reply.tokens)
         turn = Turn(len(episode.segments) - 1, start, start + len(reply.tokens), text, reply.logprobs, is_note)
         turn.call = None if is_note else call

@@ -11,7 +11,7 @@ from typing import Self, cast
 
 from playground.agent.chat import Chat
 from playground.agent.episode import Episode, Outcome
-from playground.agent.loop import Environment, Loop, Policy, Reply, Request, agent_loop, play
+from playground.agent.loop import Environment, Loop, Policy, Reply, Request, Watch, agent_loop, play
 from playground.agent.tools import Tool, as_method
 from playground.config.schema import AgentConfig, Config
 from playground.model.architecture import Architecture
@@ -53,6 +53,10 @@ def model_policy(model: Transformer, chat: Chat, temperature: float = 0.0, seed:
         return Reply(completion.tokens, completion.logprobs, completion.routes)
 
     return reply
+
+
+def _as_it_is(episode: Episode, environment: Environment) -> Episode:
+    return episode
 
 
 @dataclass(frozen=True)
@@ -100,12 +104,16 @@ class Agent:
     def demonstrates(self) -> bool:
         return hasattr(self.environment.target, "demonstrate")
 
-    def start(self, task: Task) -> tuple[Environment, Loop]:
+    def equip(self, task: Task) -> tuple[Environment, dict[str, Tool]]:
+        """A fresh environment, and `agent.tools` bound to it."""
         environment = self.environment(task, grader=self.grader)
         if not (isinstance(getattr(environment, "tools", None), Mapping) and hasattr(environment, "judge")):
             raise self.environment.fault("gives no object with `tools`, a dict of functions, and `judge(episode)`")
-        tools = {name: MethodType(tool, environment) for name, tool in self.tools.items()}
-        return environment, agent_loop(task, environment, self.chat, self.config.agent, tools)
+        return environment, {name: MethodType(tool, environment) for name, tool in self.tools.items()}
+
+    def start(self, task: Task, watch: Watch | None = None) -> tuple[Environment, Loop]:
+        environment, tools = self.equip(task)
+        return environment, agent_loop(task, environment, self.chat, self.config.agent, tools, watch)
 
     def play(self, task: Task, policy: Policy, *, score: bool = True) -> Episode:
         """One episode with a policy that answers at once, such as a script."""
@@ -125,7 +133,13 @@ class Agent:
         return episode
 
     def rollouts(
-        self, model: Transformer, tasks: Sequence[Task], seeds: Sequence[int], temperature: float
+        self,
+        model: Transformer,
+        tasks: Sequence[Task],
+        seeds: Sequence[int],
+        temperature: float,
+        score: bool = True,
+        watch: Watch | None = None,
     ) -> list[Episode]:
         """One scored episode for each task. What it samples depends on its seed, and not on the other episodes."""
         waiting = deque(range(len(tasks)))
@@ -139,7 +153,7 @@ class Agent:
             except StopIteration as stop:
                 del playing[index]
                 sampler.release(index)
-                scored[index] = graders.submit(self.score, stop.value, environment)
+                scored[index] = graders.submit(self.score if score else _as_it_is, stop.value, environment)
             else:
                 sampler.submit(
                     index,
@@ -156,7 +170,7 @@ class Agent:
             while self.world.any(bool(waiting or playing)):  # a model call is a collective, so ranks tick together
                 while waiting and len(playing) < self.config.parallel.rollouts:
                     index = waiting.popleft()
-                    playing[index] = self.start(tasks[index])
+                    playing[index] = self.start(tasks[index], watch)
                     advance(index, None)
                 if not sampler.busy:
                     sampler.submit(IDLE, [0], max_new_tokens=1)

@@ -1,10 +1,20 @@
-"""The keys for scoring a policy."""
+"""The keys for scoring a policy, and for reaching one that runs elsewhere."""
 
+import re
 from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlsplit
 
+from pydantic import ConfigDict, field_validator, model_validator
+from pydantic import NonNegativeFloat as Price
 from pydantic import NonNegativeInt as Count
+from pydantic import PositiveFloat as Positive
+from pydantic import PositiveInt as Size
 
 from playground.config.section import Section
+
+KEY_VARIABLE = "OPENAI_API_KEY"
+WHERE_KEYS_GO = f"Put the key in {KEY_VARIABLE}, or in the environment variable that remote.key_variable names"
 
 
 class EvalConfig(Section):
@@ -14,8 +24,67 @@ class EvalConfig(Section):
     """Held-out tasks drawn from `generator`."""
     every: Count = 0
     """Also evaluate after every so many RL steps. 0 evaluates only before and after RL."""
+    samples: Size = 1
+    """Episodes of each task at temperature 1. pass@k is reported for every k up to this."""
+    greedy: bool = True
+    """Also play each task once at temperature 0."""
+    input_price: Price | None = None
+    """Of a million tokens that the policy reads, in any currency. With `output_price` it gives the cost per task."""
+    output_price: Price | None = None
+    """Of a million tokens that the policy writes."""
+
+    @model_validator(mode="after")
+    def _has_both_prices(self) -> Self:
+        if (self.input_price is None) != (self.output_price is None):
+            raise ValueError("a cost needs both `input_price` and `output_price`. Set the other too, if only to 0")
+        return self
 
 
 class RemoteConfig(Section):
+    """The checks raise plain ValueErrors, whose messages never repeat the value: it may be a key."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
     url: str | None = None
-    """An OpenAI-compatible endpoint. With it, MODEL is the name of a model there."""
+    """An OpenAI-compatible endpoint, such as `http://localhost:8000/v1`. MODEL is then a model's name there."""
+    key_variable: str = KEY_VARIABLE
+    """The environment variable that holds the endpoint's key."""
+    native_tools: bool = True
+    """Pass the tools through the API. false describes them in the system prompt, for a server that cannot."""
+    concurrency: Size = 4
+    """Episodes that are played at once."""
+    timeout: Positive = 300.0
+    """Seconds to wait for a reply."""
+    retries: Count = 5
+    """Of a request that times out, is rate-limited, meets a server error or gets an empty reply."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _holds_no_key(cls, values: Any) -> Any:
+        unknown = values.keys() - cls.model_fields.keys() if isinstance(values, dict) else ()
+        if any(re.search("key|token$|secret|password", name, re.IGNORECASE) for name in unknown):
+            raise ValueError(f"a config never holds a key. {WHERE_KEYS_GO}")
+        return values
+
+    @field_validator("url")
+    @classmethod
+    def _is_plain_address(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        if re.search("[@?#]", url):
+            raise ValueError(f"the URL may hold no user, password or query, which would reach logs. {WHERE_KEYS_GO}")
+        try:
+            parts = urlsplit(url)
+            is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            is_valid = False
+        if not (is_valid and url.isprintable() and " " not in url):
+            raise ValueError("write the whole address, as in http://localhost:8000/v1")
+        return url.rstrip("/").removesuffix("/chat/completions")
+
+    @field_validator("key_variable")
+    @classmethod
+    def _is_variable_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+            raise ValueError("give the name of an environment variable, in capitals, and not the key itself")
+        return name

@@ -34,10 +34,12 @@ def load_config(path: str | Path | None = None, overrides: Overrides = (), *, tr
     """The defaults, then the file and whatever it `extends`, then the overrides.
 
     An override is text, such as "rl.steps=10", or a dict, such as {"rl.advantage": my_function}. A key that ends in +
-    adds to a list. Without `trust`, the plug-ins that the file names can never be imported.
+    adds to a list. Without `trust`, the plug-ins that the file names can never be imported, and its `remote` keys are
+    ignored, since they say where code and a key are sent.
     """
     layers = [] if path is None else list(_read_layers(Path(path)))
     if not trust:
+        layers = [{key: value for key, value in layer.items() if _plain(key)[0] != "remote"} for layer in layers]
         layers = [_map_plugins(layer, _seal) for layer in layers]
     listed = [overrides] if isinstance(overrides, str | Mapping) else overrides
     layers += [_read_override(override) if isinstance(override, str) else _read_dict(override) for override in listed]
