@@ -40,8 +40,11 @@ SHOP = {
     "src/shop/prices.py": f"__all__ = ['discount', 'tax']\n{TAX}{DISCOUNT}".replace("\n", "\r\n"),
     "src/shop/receipt.py": "from . import prices\n\ndef total(amount):\n    return amount + prices.tax(amount)\n",
     "checks/check_shop.py": """
-        import pytest
+        import pytest, shop
         from shop import discount, tax, total
+
+        @pytest.mark.parametrize("name", sorted({"tax"} & set(dir(shop))))
+        def test_vanishes_with_tax(name): pass
 
         @pytest.mark.parametrize("amount", [10, 50])
         def test_tax(amount): assert tax(amount) == amount / 5
@@ -144,7 +147,8 @@ def test_no_copy_of_the_code_is_left(shop, grader):
 def test_the_workspace_passes_the_tests_that_it_shows(shop, grader):
     task = shop[1]["tax+total"]
     outcomes = grader.run_tests(task, task.workspace()).tests
-    assert outcomes == {"checks/check_shop.py::test_discount": "passed", "checks/check_shop.py::test_broken": "failed"}
+    ran = {test.partition("::")[2]: outcome for test, outcome in outcomes.items() if outcome != "skipped"}
+    assert ran == {"test_discount": "passed", "test_broken": "failed"}
 
 
 def test_plain_pytest_agrees_though_the_package_is_installed(shop, python, tmp_path):
@@ -224,19 +228,19 @@ def test_an_interrupted_run_keeps_its_tasks_and_goes_on(tmp_path, grader, monkey
     grade = grader.grade
 
     def interrupt(*arguments):
-        if len(load_tasks(out)) > 1:
+        if len(load_tasks(out)) > 2:
             raise KeyboardInterrupt
         return grade(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(grader, "grade", interrupt)
-        make_tasks(repo, 2, out, grader)
+        make_tasks(repo, 3, out, grader)
     kept = load_tasks(out)
-    assert len(kept) == 2
+    assert len(kept) == 3
 
     made = make_tasks(repo, 5, out, grader, seed=1)  # it has only two functions, and their pair
-    assert made.resumed == 1 and [len(task.info["feature"]) for task in made.tasks] == [1, 1, 2]
-    assert load_tasks(out) == [kept[0], *made.tasks] and made.tasks[0] == kept[1]
+    assert made.resumed == 2 and [len(task.info["feature"]) for task in made.tasks] == [1, 1, 2]
+    assert load_tasks(out) == [kept[0], *made.tasks] and made.tasks[:2] == kept[1:]
     assert not any("tasks.jsonl" in task.files for task in made.tasks)
     assert read_folder(repo).keys() == {*CALC, "tasks.jsonl"}
 

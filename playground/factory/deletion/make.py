@@ -1,15 +1,18 @@
-"""Makes tasks from a repository, one after another, and saves each as soon as it is verified."""
+"""Makes tasks from a repository, and saves each as soon as it is verified."""
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from playground.errors import InputError
 from playground.factory.deletion.deleters import Play, delete_by_agent, delete_by_rule
-from playground.factory.deletion.features import Rejected, features
+from playground.factory.deletion.features import Feature, Rejected, features
 from playground.factory.deletion.repository import read_repository
-from playground.factory.deletion.survey import survey
+from playground.factory.deletion.survey import Survey, survey
 from playground.factory.deletion.verify import is_deletion, task_id, verify
 from playground.tasks import Grader, Task, load_tasks, save_tasks
 from playground.tasks.workspace import digest
@@ -24,11 +27,21 @@ class Made:
     tasks: list[Task]
     """All that the file holds for this repository."""
     resumed: int
-    """How many it held at the start."""
+    """How many of them it held at the start."""
     flaky: list[str] = field(default_factory=list)
     failing: list[str] = field(default_factory=list)
     rejected: Counter[str] = field(default_factory=Counter)
     """Features that made no task, by reason."""
+
+    def drop(self, flaky: set[str]) -> None:
+        """Take flaky tests out of every task, also those that were made before the tests were found out."""
+        _warn("are flaky", sorted(flaky.difference(self.flaky)))
+        self.flaky = sorted(flaky)
+        tasks = []
+        for task in self.tasks:
+            lists = {"fail_to_pass": task.fail_to_pass, "pass_to_pass": task.pass_to_pass}
+            tasks.append(task.model_copy(update={key: [t for t in lists[key] if t not in flaky] for key in lists}))
+        self.tasks = [task for task in tasks if task.fail_to_pass]
 
 
 def make_tasks(
@@ -40,8 +53,7 @@ def make_tasks(
     """
     folder, out = Path(repo), Path(out)
     files = read_repository(folder, out)
-    saved = load_tasks(out) if out.exists() and out.stat().st_size else []
-    this = digest(files)
+    saved, this = load_tasks(out) if out.exists() and out.stat().st_size else [], digest(files)
     ours = [task for task in saved if is_deletion(task) and task.info["digest"] == this]
     others = [task for task in saved if task not in ours]
     made = Made(ours, resumed=len(ours))
@@ -50,54 +62,65 @@ def make_tasks(
 
     log.info("Running the tests of %s.", folder)
     found = survey(folder, files, grader)
-    repository, flaky, made.failing = found.repository, set(found.flaky), found.failing
-    log.info("%d tests pass every time.", len(repository.passing))
-    _warn("fail", made.failing)
-    _warn("are flaky", found.flaky)
+    log.info("%d tests pass every time.", len(found.repository.passing))
     for name in found.installed:
         log.warning("The interpreter has its own copy of %s, which an agent's code could read. Uninstall it.", name)
-
-    done, in_a_row = [task.info["feature"] for task in ours], 0
-    unsafe: list[set[str]] = []  # no rule can delete these, so it cannot delete more than them either
-    for feature in features(repository.graph, found.coverage, seed):
-        if len(made.tasks) >= count or in_a_row >= PATIENCE:
-            break
-        if feature.names in done or any(names <= set(feature.names) for names in unsafe):
-            continue
-        own_tests, known = feature.tests(found.coverage), set(flaky)
-        try:
-            left = (
-                delete_by_agent(repository, feature, own_tests, play) if play else delete_by_rule(repository, feature)
-            )
-            made.tasks.append(task := verify(repository, feature, left, own_tests, grader, flaky))
-            log.info("[%d/%d] %s: %d tests to pass", len(made.tasks), count, task.id, len(task.fail_to_pass))
-            in_a_row = 0
-        except Rejected as rejection:
-            log.info("Skipped %s: %s", task_id(repository, feature), ": ".join(rejection.args))
-            made.rejected[rejection.args[0]] += 1
-            unsafe += [] if play else [set(feature.names)]
-            in_a_row += 1
-        _warn("are flaky", sorted(flaky - known))
-        made.tasks = [steady for task in made.tasks if (steady := _without(task, flaky)).fail_to_pass]
-        if made.tasks or ours:
+    made.failing = found.failing
+    _warn("fail", made.failing)
+    made.drop(set(found.flaky))
+    for _ in _add_tasks(made, count, found, grader, seed, play):
+        if made.tasks:
             save_tasks([*others, *made.tasks], out)
 
-    made.flaky = sorted(flaky)
     if not made.tasks:
-        reasons = (
-            ", ".join(f"{reason} ({n})" for reason, n in made.rejected.most_common()) or "none is public and tested"
-        )
-        raise InputError(
-            f"{folder}: no feature makes a task: {reasons}. A task needs a public function that tests call."
-        )
+        reasons = ", ".join(f"{reason} ({number})" for reason, number in made.rejected.most_common())
+        cure = "A task needs a public function that some tests call, and that the others can do without"
+        raise InputError(f"{folder}: no feature makes a task: {reasons or 'none was found'}. {cure}.")
     if len(made.tasks) < count:
         log.warning("Only %d of the %d tasks could be made from %s.", len(made.tasks), count, folder)
     return made
 
 
-def _without(task: Task, flaky: set[str]) -> Task:
-    lists = {"fail_to_pass": task.fail_to_pass, "pass_to_pass": task.pass_to_pass}
-    return task.model_copy(update={name: [test for test in ids if test not in flaky] for name, ids in lists.items()})
+def _add_tasks(made: Made, count: int, found: Survey, grader: Grader, seed: int, play: Play | None) -> Iterator[None]:
+    """Try features, a few at once but always in order, and yield whenever `made` has changed."""
+    repository, flaky = found.repository, set(made.flaky)
+
+    def attempt(feature: Feature) -> Task | Rejected:
+        own_tests = feature.tests(found.coverage)
+        try:
+            if play:
+                files = delete_by_agent(repository, feature, own_tests, play)
+            else:
+                files = delete_by_rule(repository, feature)
+            return verify(repository, feature, files, own_tests, grader, flaky)
+        except Rejected as rejection:
+            return rejection
+
+    done = [task.info["feature"] for task in made.tasks]
+    hopeless: list[set[str]] = []  # the rule would fail again on any feature that holds one of these
+    candidates = (
+        feature
+        for feature in features(repository.graph, found.coverage, seed)
+        if feature.names not in done and not any(names <= set(feature.names) for names in hopeless)
+    )
+    pool, in_a_row = ThreadPoolExecutor(grader.workers), 0
+    try:
+        while in_a_row < PATIENCE and (batch := list(islice(candidates, min(grader.workers, count - len(made.tasks))))):
+            results = map(attempt, batch) if play else pool.map(attempt, batch)  # a policy may not be thread-safe
+            for feature, result in zip(batch, results, strict=True):
+                if isinstance(result, Task):
+                    made.tasks.append(result)
+                    log.info("[%d/%d] %s (%d to pass)", len(made.tasks), count, result.id, len(result.fail_to_pass))
+                    in_a_row = 0
+                else:
+                    log.info("Skipped %s: %s", task_id(repository, feature), ": ".join(result.args))
+                    made.rejected[result.args[0]] += 1
+                    hopeless += [] if play else [set(feature.names)]
+                    in_a_row += 1
+                made.drop(flaky.copy())
+                yield
+    finally:
+        pool.shutdown(wait=False)  # so that Ctrl-C need not wait for a test
 
 
 def _warn(fault: str, tests: list[str]) -> None:

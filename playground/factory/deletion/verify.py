@@ -50,41 +50,50 @@ def verify(
     )
     task = _without_copies(task, repository)
 
-    without = _grade(task, task.workspace(), grader, flaky)
-    broken = [test for test in task.pass_to_pass if without.tests[test] != "passed" and test not in flaky]
+    without = _grade(task, task.workspace(), grader)
     # A test module that needs the feature in order to be imported at all, as a base class say, is the feature's too.
     unimportable = {piece.path for piece in feature.dependents if without.tests.get(piece.path) == "error"}
-    for test in broken:
-        if not (test in own_tests or file_of(test) in unimportable or names_feature(test, repository, feature)):
-            raise Rejected("other tests break", test)
+    others = [test for test in _unpassed(task, without) if test not in own_tests and file_of(test) not in unimportable]
+    others = [test for test in others if not names_feature(test, repository, feature)]
+    if broken := _failing_again(others, task, task.workspace(), grader, flaky):
+        raise Rejected("other tests break", broken[0])
 
-    solved = _grade(task, overlay(task.workspace(), task.solution), grader, flaky)
-    steady = [test for test in task.pass_to_pass if test not in flaky]
-    if unsolved := [test for test in steady if solved.tests[test] != "passed"]:
+    solution = overlay(task.workspace(), task.solution)
+    if unsolved := _failing_again(_unpassed(task, _grade(task, solution, grader)), task, solution, grader, flaky):
         raise Rejected("the solution fails", unsolved[0])
-    if not (failing := [test for test in steady if without.tests[test] not in ("passed", "skipped")]):
+
+    steady = [test for test in task.pass_to_pass if test not in flaky]
+    # A test that is skipped, or is no longer generated, would not fail for whoever runs it by its id.
+    failing = [t for t in steady if without.tests[t] in ("failed", "error") or file_of(t) in unimportable]
+    if not failing:
         raise Rejected("no test fails")
     task = _with(task, fail_to_pass=failing, pass_to_pass=[test for test in steady if without.tests[test] == "passed"])
     task = _without_own_tests(task, repository, feature, grader)
 
-    review = check_task(_with(task, pass_to_pass=[]), grader)  # the other tests have had their runs
+    review = check_task(_with(task, pass_to_pass=[]), grader)  # a second run each way, and one with empty bodies
     if not review.ok:
         raise Rejected("it fails `tasks check`", *review.problems, *(leak.path for leak in review.leaks))
     return task
 
 
-def _grade(task: Task, files: Files, grader: Grader, flaky: set[str]) -> Verdict:
-    """Run every test, and then again the modules that hold a failure. A test that passes this time is `flaky`."""
-    first = grader.grade(task, files)
-    if first.timed_out:
+def _grade(task: Task, files: Files, grader: Grader, message: str = "") -> Verdict:
+    if (verdict := grader.grade(task, files, message)).timed_out:
         raise Rejected("the tests time out")
-    modules = {file_of(test) for test in task.pass_to_pass if first.tests[test] != "passed"}
-    if again := [test for test in task.pass_to_pass if file_of(test) in modules]:
-        second = grader.grade(_with(task, pass_to_pass=again), files, "again")  # a new message, or the cache answers
-        if second.timed_out:
-            raise Rejected("the tests time out")
-        flaky.update(test for test in again if (first.tests[test] == "passed") != (second.tests[test] == "passed"))
-    return first
+    return verdict
+
+
+def _unpassed(task: Task, verdict: Verdict) -> list[str]:
+    return [test for test in task.pass_to_pass if verdict.tests[test] != "passed"]
+
+
+def _failing_again(tests: list[str], task: Task, files: Files, grader: Grader, flaky: set[str]) -> list[str]:
+    """Give a second run to `tests`, which should not have failed. Those that now pass are `flaky`."""
+    if not tests:
+        return []
+    task = _with(task, pass_to_pass=tests)
+    failing = _unpassed(task, _grade(task, files, grader, "again"))  # a new message, or the cache would answer
+    flaky.update(set(tests) - set(failing))
+    return failing
 
 
 def _without_copies(task: Task, repository: Repository) -> Task:
