@@ -6,23 +6,23 @@ stages: [warm_start, rl]
 optimizer: {algorithm: adamw, weight_decay: 0, qk_clip: null}
 
 # It is shown the form of calls and notes, and the planted flaws. It gets no lessons in following hints.
-warm_start: {steps: 30, episodes: 4, lr: 3e-4, lessons: 0}
-rl: {steps: 8, groups: 6, group_size: 3, lr: 5e-5, warmup: 0}
+warm_start: {steps: 20, episodes: 4, lr: 3e-4, lessons: 0}
+rl: {steps: 8, groups: 3, group_size: 4, lr: 5e-5, warmup: 0}
 feedback: {weight: 0.5}
 
 agent:
   system: You are a coding agent.
   describe_tools: false # it would double the tokens of an episode
-  context: 360
-  summarize_at: 0.65
-  max_turns: 9
-  max_turn_tokens: 64
-  max_episode_tokens: 300
+  context: 290
+  summarize_at: 0.62
+  max_turns: 6
+  max_turn_tokens: 48
+  max_episode_tokens: 200
 
 toy:
-  levels: {refactor: 3, api: 0, test_writing: 0, navigation: 2}
-  demonstrated: {refactor: 3, api: 0, test_writing: 0, navigation: 2}
-eval: {count: 50}
+  levels: {refactor: 1, api: 0, test_writing: 0, navigation: 2}
+  demonstrated: {refactor: 1, api: 0, test_writing: 0, navigation: 2}
+eval: {count: 48}
 
 checkpoint: {every: 0} # each is 2 GB
 parallel: {micro_batch_tokens: 1024, logit_tokens: 512}
