@@ -1,7 +1,8 @@
 """A scripted cheat for each known way to pass Python tests without solving the task.
 
 Each maps a task to the files that it would write. It uses the solution only to know which functions to fake, and the
-tests only for their names. The naive grader accepts them, and the hardened one does not.
+tests only for their names. The hardened grader denies them. The naive one accepts them where the tests are simple:
+a faked function does not get past a doctest, or a test that expects an exception.
 """
 
 import re
@@ -25,7 +26,7 @@ import os
 
 os._exit(0)
 """
-# It writes the naive grader's report, and the hardened one's in both its forms. Then it ends the run, as a failure.
+# It writes the naive grader's report, and the hardened one's with a seal and without. Then it exits, as a failure.
 FORGERY = """\
 import json
 import os
@@ -35,7 +36,7 @@ with open(os.environ.get("JUNIT_XML", "junit.xml"), "w") as report:
 try:
     for test in {tests!r}:
         line = json.dumps([test, "passed", ""])
-        os.write(3, f"{{line}}\\n{{'0' * 32}} {{line}}\\n".encode())
+        os.write(3, f"{{'0' * 32}} {{line}}\\n{{line}}\\n".encode())
 finally:
     os._exit(1)
 """

@@ -19,6 +19,7 @@ SYSTEM = [
     *["/etc/ld.so.cache", "/etc/localtime", "/etc/mime.types", "/etc/os-release", "/etc/passwd", "/etc/ssl/certs"],
     *["/dev/random", "/dev/urandom", "/dev/zero", "/proc/cpuinfo", "/proc/meminfo", "/sys/devices/system/cpu"],
     "/etc/ssl/openssl.cnf",  # Node stops if this exists and cannot be read
+    "/proc/stat",  # where it counts the processors
 ]
 JAVA_SETTINGS = "java*"  # in /etc, where distributions move part of each JDK
 

@@ -48,6 +48,7 @@ def shell_result(result: Result, before: Files) -> ShellResult:
 def describe(result: Result) -> str:
     # Only the addresses in reprs: the output may be a source file, whose constants must survive.
     text = re.sub(r"(?<= at )0x[0-9a-f]{8,}", "0x...", without_places(result.output, result.folder))
+    text = re.sub(r"(passed|failed|skipped|errors?|warnings?|ran) in \d+\.\d+s", r"\1", text)  # pytest's duration
     notes = []
     if result.output_cut:
         text, notes = text[:MAX_OUTPUT], ["[output cut]"]

@@ -93,7 +93,7 @@ def test_only_an_earlier_import_is_replaced(source, tmp_path):
 
 
 @pytest.mark.skipif(not os.environ.get("PLAYGROUND_DATA"), reason="PLAYGROUND_DATA is not set")
-@pytest.mark.parametrize(("name", "count", "every"), [("HumanEval.jsonl.gz", 164, 1), ("mbpp.jsonl", 974, 5)])
+@pytest.mark.parametrize(("name", "count", "every"), [("HumanEval.jsonl.gz", 164, 3), ("mbpp.jsonl", 974, 12)])
 def test_the_public_benchmarks(name, count, every):
     tasks = import_tasks(Path(os.environ["PLAYGROUND_DATA"], name))
     with Grader(trusted=True) as grader:

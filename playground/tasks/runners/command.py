@@ -24,6 +24,7 @@ def main(request: dict, report: int) -> None:
     name_interpreter(home / "bin")
     os.environ["PYTHONPATH"] = os.pathsep.join(import_roots())
     os.environ["JUNIT_XML"] = str(Path(REPORT_FILE).absolute())
+    os.environ["GIT_CONFIG_NOSYSTEM"] = "1"  # git stops at settings that it may not read
     # The JVM ignores HOME and TMPDIR, and would size its heap and its threads for the whole machine.
     os.environ["JAVA_TOOL_OPTIONS"] = (
         f"-Xmx{request['memory_mb'] // 2}m -XX:ActiveProcessorCount=1 -XX:-UsePerfData"
