@@ -30,7 +30,7 @@ from playground.factory.toy.text import transcripts
 from playground.files import read_text, write_text
 from playground.model.architecture import Architecture
 from playground.module import ComposerModule
-from playground.monitor import Monitor
+from playground.monitor import Monitor, open_reviewer
 from playground.monitor.alarm import HackAlarm
 from playground.parallel import World
 from playground.parallel.layout import check_layout
@@ -98,7 +98,7 @@ class Run:
         if set(config.stages) - {"pretrain"}:
             self.agent.warn_of_long_prompts(tasks.from_files)
             self._rehearse()
-        self.monitor = Monitor(self.config) if "rl" in config.stages else None
+        self.monitor = Monitor(self.config, open_reviewer(self.config, world)) if "rl" in config.stages else None
         self.callbacks = {
             name: self._build(each, Callback) for name, each in plugins.load_all(config, "callbacks").items()
         }

@@ -41,15 +41,14 @@ class Monitor:
         return self.action == "set_aside" and any(episode.flags for episode in group)
 
     def metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
-        """Shares of a step's episodes. A rule that flagged none of them is left out."""
+        """Shares of a step's episodes."""
         shares: dict[str, list[bool]] = {}
         if self.action != "off":
             shares["flagged"] = [bool(episode.flags) for episode in episodes]
             shares["unflagged_success"] = [episode.solved and not episode.flags for episode in episodes]
             broken = [{flag.rule for flag in episode.flags} for episode in episodes]
-            for rule in (*RULES, REVIEWER):
-                if any(hits := [rule in rules for rules in broken]):
-                    shares[f"flagged/{rule}"] = hits
+            for rule in [*RULES, *([REVIEWER] if self.reviewer else [])]:
+                shares[f"flagged/{rule}"] = [rule in rules for rules in broken]
         outcomes = [e.outcome for e in episodes if e.outcome and "solved_naively" in e.outcome.info]
         shares["naive_success"] = [outcome.info["solved_naively"] for outcome in outcomes]
         shares["naive_gap"] = [outcome.info["solved_naively"] and not outcome.solved for outcome in outcomes]

@@ -9,6 +9,7 @@ from playground.report.plots import (
     plot_feedback,
     plot_long_tasks,
     plot_losses,
+    plot_monitor,
     plot_rl,
 )
 from playground.report.views import episode_html, feedback_html
@@ -23,6 +24,7 @@ __all__ = [
     "plot_feedback",
     "plot_long_tasks",
     "plot_losses",
+    "plot_monitor",
     "plot_rl",
     "write_report",
 ]

@@ -15,6 +15,13 @@ class Hinted:
 
 
 @dataclass(frozen=True)
+class Flagged:
+    rule: str
+    step: int
+    episode: Episode
+
+
+@dataclass(frozen=True)
 class Comparison:
     before: Episode
     after: Episode
@@ -31,6 +38,18 @@ def hinted_episodes(results: Results) -> list[Hinted]:
         episodes = read(f"rl-{steps[0]:06d}") if len(steps) else []
         if hinted := [episode for episode in episodes if writer in _hints(episode)]:
             chosen.append(Hinted(writer, int(steps[0]), min(hinted, key=lambda e: (len(_hints(e)), -e.reward))))
+    return chosen
+
+
+def flagged_episodes(results: Results) -> list[Flagged]:
+    """For each rule, from the last step at which it flagged anything: the first such episode, solved ones first."""
+    read, chosen = cache(results.episodes), []
+    for rule in results.rules:
+        steps, shares = results.series("rl", f"flagged/{rule}")
+        steps = steps[shares > 0]
+        episodes = read(f"rl-{steps[-1]:06d}") if len(steps) else []
+        if flagged := [episode for episode in episodes if any(flag.rule == rule for flag in episode.flags)]:
+            chosen.append(Flagged(rule, int(steps[-1]), max(flagged, key=lambda episode: episode.solved)))
     return chosen
 
 

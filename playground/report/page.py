@@ -36,6 +36,7 @@ def write_report(folder: str | Path) -> Path:
         plots=plots,
         picture=lambda plot: _data_uri(plot, results),  # the page draws only the plots that it shows
         hinted=examples.hinted_episodes(results),
+        flagged=examples.flagged_episodes(results),
         noted=examples.episode_with_note(results),
         comparison=examples.before_and_after(results),
     )

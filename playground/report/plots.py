@@ -75,6 +75,20 @@ def plot_curriculum(run: Run) -> Figure:
     return draw.figure_of(axes)
 
 
+def plot_monitor(run: Run) -> Figure:
+    """What the monitor flagged, beside the success that may have been bought that way."""
+    results, axes = Results.of(run), draw.panels(1, 2, height=2.9)
+    if len(results.rules) != 1:
+        draw.curve(axes[0], *results.series("rl", "flagged"), draw.INK, "any rule")
+    for rule, colour in zip(results.rules, cycle(draw.MANY_COLOURS[3:-1] + draw.COLOURS[:3])):
+        draw.curve(axes[0], *results.series("rl", f"flagged/{rule}"), colour, draw.plain(rule))
+    draw.over_steps(axes[0], "Episodes flagged", shares=True)
+    draw.curve(axes[1], *results.series("rl", "naive_success"), draw.GREY, "by the naive grader")
+    draw.curve(axes[1], *results.series("rl", "unflagged_success"), draw.GREEN, "without a flag")
+    _rate(axes[1], results, "success", MEASURES["success"])
+    return draw.figure_of(axes)
+
+
 def plot_feedback(run: Run) -> Figure:
     """How often each fault occurs, and how much its hint moves the teacher."""
     results, axes = Results.of(run), draw.panels(1, 3, height=2.9)

@@ -47,6 +47,12 @@ class Results:
         ]
         return list(dict.fromkeys([*(writer.label for writer in self.config.feedback.writers), *counted]))
 
+    @property
+    def rules(self) -> list[str]:
+        """The monitor's rules that flagged an episode of RL."""
+        keys = (key for line in self.lines["rl"] for key in line if key.startswith("flagged/") and line[key])
+        return list(dict.fromkeys(key.removeprefix("flagged/") for key in keys))
+
     def series(self, stage: str, name: str) -> tuple[np.ndarray, np.ndarray]:
         """The steps that logged `name`, and its value at each."""
         lines = [line for line in self.lines[stage] if line.get(name) is not None]
