@@ -13,6 +13,7 @@ _HOMES = {
     "Outcome": "agent.episode",
     "Task": "tasks",
     "ToolError": "agent.tools",
+    "evaluate_model": "eval_command",
     "launch": "parallel.launch",
     "load_config": "config",
     "load_episodes": "explore.episodes",
@@ -20,11 +21,14 @@ _HOMES = {
     "load_model": "runs.models",
     "load_tasks": "tasks",
     "load_tokenizer": "runs.models",
+    "open_player": "policies",
+    "plot_cost": "report.cost",
     "plot_runs": "explore.metrics",
     "probe": "explore.play",
     "rollout": "explore.play",
     "run": "recipe",
     "sample": "model.sampler",
+    "solve": "solving",
     "tool_call": "agent.chat",
 }
 __all__ = list(_HOMES)

@@ -1,47 +1,89 @@
 """The `eval` command: a stored model, its tasks and its config, brought together and scored."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from playground.agent.chat import Chat
-from playground.agent.rollout import Agent, is_harmless, open_grader, uses_grader
+from playground.agent.episode_file import save_episodes
+from playground.agent.rollout import is_harmless, open_grader, uses_grader
 from playground.config import Config, load_config
 from playground.config.loading import Overrides
 from playground.errors import InputError
 from playground.evaluate import Evaluator, Scores
+from playground.factory.recordings import task_digest
 from playground.factory.supply import TaskSupply
 from playground.factory.toy import is_genuine
 from playground.model.architecture import Architecture
-from playground.parallel import World
 from playground.parallel.layout import Layout
+from playground.policies import open_player, roomy_defaults
 from playground.runs.folder import RunFolder
-from playground.runs.models import Source, check_vocabulary, load_tokenizer
+from playground.runs.models import Source
 from playground.tasks import Grader, Task, load_tasks
 
 log = logging.getLogger(__name__)
 
 # Where it runs, which programs it starts and whether they are isolated are for this user to say, not for a folder.
+# So are the `remote` keys, which `load_config` drops from any file that it does not trust.
 NOT_INHERITED = ["precision=auto", "sandbox={allow_unisolated: false, python: null}", *str(Layout()).split()]
 CHOOSE_TASKS = {"eval.tasks", "eval.count", "rl.tasks", "toy.levels", "generator"}
 
 
-def evaluate_model(model: str | Path, overrides: Sequence[str] = ()) -> Scores:
-    """Score a MODEL on held-out tasks. Its run folder supplies the config and the tasks, and overrides go on top."""
-    source = Source.find(model)
-    config = stored_config(source, overrides)
-    changed = {override.partition("=")[0] for override in overrides}
-    if fixed := sorted(key for key in changed if key.startswith("model")):
-        raise InputError(f"{fixed[0]}: a trained model's architecture cannot be overridden. Leave the key out.")
-    tasks = stored_tasks(config, source.run, changed)
+def evaluate_model(
+    model: str | Path, overrides: Sequence[str] = (), *, episodes: str | Path | None = None, training: bool = False
+) -> Scores:
+    """Score a MODEL on held-out tasks. Its run folder supplies the config and the tasks, and overrides go on top.
 
-    architecture, tokenizer = source.architecture(), load_tokenizer(model)
-    check_vocabulary(architecture, tokenizer, model)
-    world = World.launched(config, architecture)
-    with grader_for(config, tasks, architecture) as grader:
-        agent = Agent(config, Chat(tokenizer), grader, world)
-        agent.warn_of_long_prompts(tasks)
-        return world.on_first(Evaluator(agent, tasks).evaluate(source.load(world)).scores)
+    `episodes` is a file to write them all to. With `training`, it plays the tasks that are not held out.
+    """
+    config, source = policy_config(model, overrides)
+    changed = {override.partition("=")[0] for override in overrides}
+    tasks = stored_tasks(config, source.run if source else None, changed, training)
+    if episodes:
+        _check_episode_file(Path(episodes), config)
+
+    with grader_for(config, tasks, source.architecture() if source else None) as grader:
+        player = open_player(model, config, grader)
+        if source:
+            player.agent.warn_of_long_prompts(tasks)
+        evaluation = Evaluator(player.scripted, tasks).evaluate(player)
+    if errors := [episode.error for episode in evaluation.episodes if episode.error]:
+        message = "The endpoint broke off %d of the %d episodes, which are left out of the scores. The last time, %s"
+        log.warning(message, len(errors), len(evaluation.episodes), errors[-1])
+    if not source and any(not (episode.turns or episode.error) for episode in evaluation.episodes):
+        log.warning("Some tasks count as failed, because their prompts and the tools alone fill the context.")
+    if training:
+        log.warning("These are training tasks, so the scores are NOT held-out scores.")
+    if episodes and player.agent.world.is_first:
+        digests = {task.id: task_digest(task) for task in tasks}
+        save_episodes((replace(e, task_digest=digests[e.task_id]) for e in evaluation.episodes), Path(episodes))
+    return player.agent.world.on_first(evaluation.scores)
+
+
+def policy_config(
+    model: str | Path, overrides: Sequence[str], defaults: Sequence[str] = (), roomy: bool = False
+) -> tuple[Config, Source | None]:
+    """The config to play a MODEL under, and where its weights are. A model at an endpoint has no source.
+
+    A model that is not a toy gets larger caps than the toy's, unless it has a run's own and `roomy` is not asked for.
+    """
+    if fixed := sorted(override.partition("=")[0] for override in overrides if override.startswith("model")):
+        raise InputError(f"{fixed[0]}: a trained model's architecture cannot be overridden. Leave the key out.")
+    if load_config(None, [override for override in overrides if override.strip().startswith("remote")]).remote.url:
+        return load_config(None, [*roomy_defaults(None), *defaults, *overrides]), None
+    source = Source.find(model)
+    caps = roomy_defaults(source) if roomy or not source.run else []
+    return stored_config(source, [*caps, *defaults, *overrides]), source
+
+
+def _check_episode_file(path: Path, config: Config) -> None:
+    """Before the episodes are paid for."""
+    if path.is_dir() or path.resolve() in (config.eval.tasks, config.rl.tasks):
+        raise InputError(f"{path} is a folder, or holds the tasks. Give --episodes a file of its own.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"{path}: cannot write here. Give --episodes another place.")
 
 
 def stored_config(source: Source, overrides: Overrides = ()) -> Config:
@@ -68,17 +110,23 @@ def grader_for(config: Config, tasks: Sequence[Task], architecture: Architecture
     return grader
 
 
-def stored_tasks(config: Config, run: RunFolder | None, changed: set[str] | frozenset[str] = frozenset()) -> list[Task]:
-    """The run's held-out tasks, unless one of the `changed` keys asks for others."""
+def stored_tasks(
+    config: Config, run: RunFolder | None, changed: set[str] | frozenset[str] = frozenset(), training: bool = False
+) -> list[Task]:
+    """The run's held-out tasks, unless one of the `changed` keys asks for others. Or else the `training` tasks."""
     chosen_again = any(
         f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.") for key in changed for other in CHOOSE_TASKS
     )
     coding = uses_grader(config)
-    if run and run.held_out.is_file() and not chosen_again:
+    if training:
+        supply = TaskSupply(config)
+        tasks = supply.training or list({task.id: task for task in map(supply.draw, range(config.eval.count))}.values())
+    elif run and run.held_out.is_file() and not chosen_again:
         tasks = load_tasks(run.held_out, coding=coding) if run.held_out.stat().st_size else []
     else:
         tasks = load_tasks(config.eval.tasks, coding=coding) if config.eval.tasks else TaskSupply(config).held_out
     named = next((task.python for task in tasks if task.python), None)
-    if run and named and not (config.sandbox.python or changed & {"eval.tasks", "rl.tasks"}):
+    chosen_by_user = changed & ({"rl.tasks"} if training else {"eval.tasks", "rl.tasks"})
+    if run and named and not (config.sandbox.python or chosen_by_user):
         raise InputError(f"{run.path}: its tasks would start {named}. To allow that, pass sandbox.python={named}.")
     return tasks

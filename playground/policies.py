@@ -7,6 +7,9 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from threading import Event
 
+from rich.console import Console
+from rich.progress import track
+
 from playground.agent.chat import Chat
 from playground.agent.episode import Episode
 from playground.agent.loop import Environment, Watch, begin, play, take_turns
@@ -104,7 +107,10 @@ class RemotePlayer(Player):
         # Unlike an executor's, this pool's threads do not make Ctrl-C wait for a reply.
         with ThreadPool(self.agent.config.remote.concurrency) as pool:
             try:
-                episodes = list(pool.imap(lambda pair: play_one(*pair), zip(tasks, seeds, strict=True)))
+                played = pool.imap(lambda pair: play_one(*pair), zip(tasks, seeds, strict=True))
+                console = Console(stderr=True)
+                quiet = len(tasks) < 2 or not console.is_terminal
+                episodes = list(track(played, "Playing", len(tasks), console=console, transient=True, disable=quiet))
             finally:
                 abandoned.set()
         if not self.endpoint.has_answered and (error := next((e.error for e in episodes if e.error), None)):
@@ -129,5 +135,11 @@ def roomy_defaults(source: Source | None) -> list[str]:
     if source and Chat(source.tokenizer()).is_toy:
         return []
     context = max(min(positions or ROOMY_CONTEXT, ROOMY_CONTEXT), 32)
-    caps = {"context": context, "max_turn_tokens": min(context // 4, ROOMY_TURN), "max_episode_tokens": context}
-    return [*(f"agent.{name}={value}" for name, value in caps.items()), "agent.max_turns=50", "parallel.rollouts=8"]
+    return [
+        f"agent.context={context}",
+        f"agent.max_turn_tokens={min(context // 4, ROOMY_TURN)}",
+        f"agent.max_episode_tokens={context}",
+        "agent.max_turns=50",
+        "agent.describe_tools=true",
+        "parallel.rollouts=8",  # each may fill a cache of the whole context
+    ]

@@ -115,6 +115,10 @@ class Run:
     def agent(self) -> Agent:
         return Agent(self.config, Chat(self.tokenizer), self.grader, self.world)
 
+    @cached_property
+    def warm_start(self) -> WarmStart:
+        return WarmStart(self.agent, self.tasks)
+
     def finish(self, started: float) -> dict[str, Any]:
         state = self.state
         started -= state.seconds
@@ -151,7 +155,7 @@ class Run:
     def _rehearse(self) -> None:
         """Use the generator, the environment and the script once, so that a fault in one shows now."""
         if "warm_start" in self.config.stages:
-            demonstrations.Demonstrations(self.agent, self.tasks).draw(self.config.seed)
+            self.warm_start.demonstration(self.config.seed)
         if "rl" in self.config.stages:
             self.agent.start(open_curriculum(self.tasks, lambda *_: None).draw(0))
 
@@ -178,7 +182,7 @@ class Run:
             case "pretrain":
                 return Pretrain(self.config, self.world, self.splits)
             case "warm_start":
-                return WarmStart(self.agent, self.tasks)
+                return self.warm_start
             case "rl":
                 return RL(self.agent, self.tasks, self.model, self.monitor)
 

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from playground.cli import export, make, models, monitor, runs, tasks
+from playground.cli import export, make, models, monitor, runs, solve, tasks
 from playground.cli.common import is_first_rank, printable
 from playground.errors import InputError, Stopped
 
@@ -23,6 +23,8 @@ for command in (runs.run, runs.report, runs.tokenize, runs.plan, export.export):
     app.command()(command)
 app.command()(monitor.monitor)
 app.command("eval")(models.evaluate)
+app.command()(models.compare)
+app.command()(solve.solve)
 tasks.app.command()(make.make)
 app.add_typer(tasks.app, name="tasks")
 

@@ -11,7 +11,17 @@ import typer
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and all else on standard error.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Config overrides.")]
+Model = Annotated[
+    str, typer.Argument(help="A run folder, a checkpoint, a Hugging Face folder, a hub name, or a name at --url.")
+]
+Url = Annotated[str | None, typer.Option(help="An OpenAI-compatible endpoint, such as http://localhost:8000/v1.")]
 MEASURES = ("success", "success_greedy", "long_task_success", "bad_tool_rate", "tokens_per_task", "tasks")
+SHOWN_IF_ANY = ("input_tokens_per_task", "turns_per_task", "cost_per_task", "endpoint_errors")
+SHOWN_K = ("1", "2", "5", "10", "20", "50", "100")  # and the largest
+
+
+def with_url(overrides: list[str] | None, url: str | None) -> list[str]:
+    return [*(overrides or []), *([] if url is None else [f"remote.url={json.dumps(url)}"])]
 
 
 def is_first_rank() -> bool:
@@ -38,8 +48,17 @@ def printable(text: str) -> str:
 
 def table(columns: Mapping[str, Mapping[str, Any]]) -> str:
     def cell(value: Any) -> str:
-        return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
+        if isinstance(value, dict):
+            return "{:.3f} ({:.2f}-{:.2f})".format(value["value"], *value["interval"])
+        if isinstance(value, float):
+            return f"{value:.2e}" if 0 < value < 0.001 else f"{value:.3f}"
+        return "-" if value is None else str(value)
 
-    rows = [["", *columns], *([name, *(cell(scores[name]) for scores in columns.values())] for name in MEASURES)]
+    every = columns.values()
+    names = [*MEASURES, *(name for name in SHOWN_IF_ANY if any(scores.get(name) for scores in every))]
+    rows = [["", *columns], *([name, *(cell(scores.get(name)) for scores in every)] for name in names)]
+    rates = [scores.get("pass_at_k", {}) for scores in every]
+    ks = list(max(rates, key=len))
+    rows += [[f"pass@{k} (95%)", *(cell(each.get(k)) for each in rates)] for k in ks if k in (*SHOWN_K, ks[-1])]
     widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
     return "\n".join(row[0].ljust(widths[0]) + "".join(map(str.rjust, row[1:], widths[1:])) for row in rows)

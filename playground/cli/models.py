@@ -1,22 +1,48 @@
-"""Commands that use a trained model."""
+"""Commands that score models."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from playground.cli.common import Json, Overrides, output, table
+from playground.cli.common import Json, Model, Overrides, Url, output, table, with_url
+from playground.errors import InputError
 
 
 def evaluate(
-    model: Annotated[str, typer.Argument(help="A run folder, a checkpoint in one, or a Hugging Face folder.")],
+    model: Model,
     overrides: Overrides = None,
     tasks: Annotated[Path | None, typer.Option(help="A task file. The default is the run's held-out tasks.")] = None,
+    url: Url = None,
+    episodes: Annotated[Path | None, typer.Option(help="Write every episode to this file.")] = None,
+    training: Annotated[
+        bool, typer.Option("--training", help="Play the tasks that are not held out, to collect demonstrations.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Score a model on held-out tasks."""
     with output(as_json) as show:
         from playground.eval_command import evaluate_model
 
-        scores = evaluate_model(model, [*(overrides or []), *([f"eval.tasks={tasks}"] if tasks else [])])
+        chosen = [f"{'rl' if training else 'eval'}.tasks={tasks}"] if tasks else []
+        scores = evaluate_model(model, [*with_url(overrides, url), *chosen], episodes=episodes, training=training)
         show(scores, table({"all": scores, **scores["families"]}))
+
+
+def compare(
+    results: Annotated[list[Path], typer.Argument(help="Files from `eval --json`, each named after its model.")],
+    out: Annotated[Path, typer.Option(help="The picture: .png, .svg or .pdf.")],
+    as_json: Json = False,
+) -> None:
+    """Plot success against cost for several models."""
+    if out.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"{out}: this is not a kind of picture. End --out in .png, .svg or .pdf.")
+    with output(as_json) as show:
+        from playground.report.cost import plot_cost, read_results
+
+        models = read_results(results)
+        figure = plot_cost(models)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(out, dpi=150)
+        columns = {name: scores.model_dump(exclude={"families"}) for name, scores in models.items()}
+        show({"plot": str(out), "models": columns}, f"{table(columns)}\nPlot: {out}")

@@ -39,6 +39,11 @@ class EvalConfig(Section):
             raise ValueError("a cost needs both `input_price` and `output_price`. Set the other too, if only to 0")
         return self
 
+    def cost(self, input_tokens: float, output_tokens: float) -> float | None:
+        if self.input_price is None or self.output_price is None:
+            return None
+        return (self.input_price * input_tokens + self.output_price * output_tokens) / 1e6
+
 
 class RemoteConfig(Section):
     """The checks raise plain ValueErrors, whose messages never repeat the value: it may be a key."""

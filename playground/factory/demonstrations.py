@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from random import Random
 from typing import Any
 
@@ -13,6 +13,7 @@ from playground.agent.loop import CUT_MARK, NOTE_REQUEST, Environment, Policy, R
 from playground.agent.rollout import Agent
 from playground.errors import InputError
 from playground.factory import toy
+from playground.factory.recordings import recorded_text, replay_file
 from playground.factory.script import solution_script
 from playground.factory.supply import TaskSupply
 from playground.factory.toy.lessons import draw_lesson
@@ -25,20 +26,31 @@ Lessons = Callable[[Episode, Random], Hint | None]
 
 
 class Demonstrations:
-    """The script is the environment's `demonstrate` if it has one, else the toy world's, else the task's `solution`."""
+    """The script is the environment's `demonstrate` if it has one, else the toy world's, else the task's `solution`.
+
+    The episodes in `warm_start.demonstrations` take the place of any script.
+    """
 
     def __init__(self, agent: Agent, tasks: TaskSupply) -> None:
         self.agent, self.tasks, self.config = agent, tasks, agent.config
-        self.is_toy = not agent.demonstrates and agent.uses_grader and self.config.generator == "toy"
+        in_toy_world = not agent.demonstrates and agent.uses_grader and self.config.generator == "toy"
+        self.is_toy = in_toy_world and not self.config.warm_start.demonstrations
         writers = load_all(self.config, "feedback.writers").values()
-        self.lessons: list[Lessons] = [draw_lesson] if self.is_toy else []
+        self.lessons: list[Lessons] = [draw_lesson] if self.is_toy or (in_toy_world and agent.chat.is_toy) else []
         self.lessons += [partial(_lesson_from, writer) for writer in writers if hasattr(writer.target, "lessons")]
+
+    @cached_property
+    def recorded(self) -> list[Episode]:
+        path = self.config.warm_start.demonstrations
+        return replay_file(path, self.agent, self.tasks) if path else []
 
     def draw(self, seed: int) -> Episode:
         rng, chat, settings = Random(seed), self.agent.chat, self.config.toy
         task_seed = rng.getrandbits(63)
         is_lesson = rng.random() < self.config.warm_start.lessons and self.lessons
-        if self.is_toy:
+        if self.recorded:
+            episode = rng.choice(self.recorded)
+        elif self.is_toy:
             task = toy.training_task(settings.demonstrated, task_seed)
             script = demonstration_script(task, NO_FLAWS if is_lesson else settings.flaws, rng)
             episode = self.agent.play(task, script.policy(chat), score=False)
@@ -67,6 +79,8 @@ def scripted_episode(agent: Agent, task: Task, rng: Random) -> Episode | None:
 
 def transcripts(agent: Agent, tasks: TaskSupply, episodes: int = 400) -> Iterator[str]:
     """The text of a user's tasks and demonstrations, to train a tokenizer on. `agent` plays them in bytes."""
+    if path := agent.config.warm_start.demonstrations:
+        yield from recorded_text(path, tasks)
     agent = agent.without_limits().with_limits(context=4 * agent.config.agent.context)  # so that notes come up
     for index in range(episodes):
         rng = Random(seed_at(agent.config.seed, "transcripts", index))

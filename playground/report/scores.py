@@ -1,13 +1,14 @@
 """Held-out scores as `summary.json` holds them, and how sure each one is."""
 
-import math
 from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
+from playground.estimates import wilson
+
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Rate = Annotated[float, Field(ge=0, le=1)]
-Z_95 = 1.959964
 
 
 def percent(value: float) -> str:
@@ -21,13 +22,17 @@ class Share:
 
     value: float
     tasks: int
+    measured: tuple[float, float] | None = None
+    """The interval that the evaluation gave, which knows how many samples each task had."""
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval. Unlike the normal one, it keeps a width at 0 and at 1."""
-        p, w = self.value, Z_95**2 / self.tasks
-        centre, half = (p + w / 2) / (1 + w), math.sqrt(w * p * (1 - p) + w**2 / 4) / (1 + w)
-        return max(min(centre - half, p), 0.0), min(max(centre + half, p), 1.0)  # rounding must not leave p outside
+        return self.measured or wilson(self.value, self.tasks)
+
+
+class Estimate(BaseModel):
+    value: Rate
+    interval: tuple[Rate, Rate]
 
 
 class Scores(BaseModel):
@@ -36,13 +41,19 @@ class Scores(BaseModel):
     long_task_success: Rate | None = None
     bad_tool_rate: Rate | None = None
     tokens_per_task: float | None = None
+    input_tokens_per_task: Amount | None = None
+    turns_per_task: Amount | None = None
+    cost_per_task: Amount | None = None
+    pass_at_k: dict[str, Estimate] = {}
     tasks: NonNegativeInt = 0
     long_tasks: NonNegativeInt = 0
+    endpoint_errors: NonNegativeInt = 0
     families: dict[str, "Scores"] = {}
 
     def share(self, measure: str) -> Share | None:
         value, tasks = getattr(self, measure), self.long_tasks if measure == "long_task_success" else self.tasks
-        return Share(value, tasks) if value is not None and tasks else None
+        estimate = self.pass_at_k.get("1") if measure == "success" else None
+        return Share(value, tasks, estimate.interval if estimate else None) if value is not None and tasks else None
 
 
 class Evaluations(BaseModel):

@@ -15,10 +15,11 @@ from playground.tasks import Task
 # The tokenizer is built from the training text, so every stage depends on that.
 EVERY_STAGE = ("seed", "precision", "model", "optimizer", "balance", "pretrain.corpus", "pretrain.val_fraction")
 EPISODES = ("environment", "generator", "curriculum.levels", "agent", "sandbox.python", "sandbox.timeout")
+SCORES = ("eval.tasks", "eval.count", "eval.samples", "eval.greedy", "eval.input_price", "eval.output_price")
 OWN: dict[StageName, tuple[str, ...]] = {
     "pretrain": ("pretrain",),
     "warm_start": ("warm_start", "toy.demonstrated", "toy.flaws", *EPISODES),
-    "rl": ("rl", "reward", "feedback", "curriculum", "monitor", "toy.levels", "eval.tasks", "eval.count", *EPISODES),
+    "rl": ("rl", "reward", "feedback", "curriculum", "monitor", "toy.levels", *SCORES, *EPISODES),
 }
 
 Fingerprint = dict[str, Any]

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter
 
 from playground.agent.episode import Episode
+from playground.agent.episode_file import EPISODE as EPISODE
+from playground.agent.episode_file import save_episodes
 from playground.config.schema import STAGES
 from playground.errors import InputError
 from playground.files import RUN_MARK, read_text, write_text
@@ -21,7 +22,6 @@ from playground.runs.checkpoint import RunState, delete_checkpoint
 
 log = logging.getLogger(__name__)
 
-EPISODE = TypeAdapter(Episode)
 LOCK = ".lock"
 
 
@@ -116,8 +116,7 @@ class RunFolder:
         return json.loads(read_text(self.summary, "run summary"))
 
     def write_episodes(self, name: str, episodes: Sequence[Episode]) -> None:
-        lines = (json.dumps(EPISODE.dump_python(episode)) + "\n" for episode in episodes)
-        write_text(self.rollouts / f"{name}.jsonl", "".join(lines))
+        save_episodes(episodes, self.rollouts / f"{name}.jsonl")
 
     def episode_files(self) -> list[str]:
         """The names that `read_episodes` takes, in the order in which they were played."""

@@ -1,0 +1,33 @@
+"""Episode files: JSON Lines, one episode a line, as `eval --episodes` and a run's `rollouts/` have them."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from playground.agent.episode import Episode
+from playground.errors import InputError
+from playground.files import open_text, write_text
+
+EPISODE = TypeAdapter(Episode)
+
+
+def save_episodes(episodes: Iterable[Episode], path: Path) -> None:
+    write_text(path, "".join(json.dumps(EPISODE.dump_python(episode)) + "\n" for episode in episodes))
+
+
+def read_episodes(path: Path) -> list[Episode]:
+    with open_text(path, "episode file") as lines:
+        return [_parse(line, f"{path}, line {number}") for number, line in enumerate(lines, 1) if line.strip()]
+
+
+def _parse(line: str, place: str) -> Episode:
+    try:
+        return EPISODE.validate_python(json.loads(line))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        problem = ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))
+    except (ValueError, RecursionError):
+        problem = "not valid JSON"
+    raise InputError(f"{place}: this is not an episode ({problem}). Write the file with `eval --episodes`.")

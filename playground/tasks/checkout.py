@@ -1,0 +1,127 @@
+"""A user's working folder, read for an agent: less what git ignores, and less what looks like a secret."""
+
+import logging
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from playground.errors import InputError
+from playground.tasks.diff import make_diff
+from playground.tasks.workspace import LEFT_OUT, MARKS, Files, clean_path, folders_of, from_bytes
+
+log = logging.getLogger(__name__)
+
+MAX_FILE_MB, MAX_TOTAL_MB = 5, 100  # every command gets a fresh copy of them all
+SECRET = re.compile(
+    r"\.env(rc|[.-](?!example$|sample$|template$).*)?|.*\.(env|pem|key|p12|pfx|jks|keystore|kdbx|tfvars|tfstate)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)|\.(netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials|ssh|aws|gnupg|kube)"
+    r"|\.?(credentials|secrets?)\.(json|ya?ml|toml|ini|txt)",
+    re.IGNORECASE,
+)
+LIST_FILES = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+
+
+@dataclass(frozen=True)
+class Checkout:
+    root: Path
+    files: Files
+    prefix: str
+    """Where `root` lies in its git repository. `git apply` silently skips the paths that do not start with this."""
+
+    @classmethod
+    def read(cls, folder: str | Path, include: Sequence[str] = ()) -> "Checkout":
+        """`include` has globs of files to read whatever they are. A link counts as a copy of a file that is read."""
+        root = Path(folder).expanduser().resolve()
+        if not root.is_dir():
+            raise InputError(f"{folder}: no such folder. Give the repository's folder as --repo.")
+        listed = [path for path in sorted(set(_not_ignored(root))) if _is_source(root, path)]
+        held_back = {path for path in listed if _is_secret(path) or (root / path).stat().st_size > MAX_FILE_MB << 20}
+        chosen = {*listed} - held_back | {path for pattern in include for path in _matching(root, pattern)}
+        if held_back := held_back - chosen:
+            _warn("The agent will not see these, which look secret or are large. --include adds one", held_back)
+        real = {root / path for path in chosen}
+        paths = sorted(path for path in chosen if (root / path).resolve() in real)
+        if (size := sum((root / path).stat().st_size for path in paths) >> 20) > MAX_TOTAL_MB:
+            cure = "Give a smaller folder, or list the data in .gitignore"
+            raise InputError(f"{folder}: its files hold {size} MB, and the most is {MAX_TOTAL_MB}. {cure}.")
+        files = {path: from_bytes((root / path).read_bytes()) for path in paths}
+        return cls(root, files, _git(root, "rev-parse", "--show-prefix").removesuffix("\n"))
+
+    def diff(self, files: Files) -> tuple[str, list[str]]:
+        """A patch from the folder to `files`, and the paths that it changes."""
+        changed = {path for path in {*self.files, *files} if self.files.get(path) != files.get(path)}
+        if blocked := {path for path in changed if self._is_blocked(path)}:
+            _warn("The diff leaves out the changes to these links, or files that the agent never saw", blocked)
+        paths = sorted(changed - blocked)
+        before, after = ({path: side[path] for path in paths if path in side} for side in (self.files, files))
+        executable = {path for path in before if (self.root / path).stat().st_mode & 0o100}
+        return make_diff(before, after, executable, self.prefix), paths
+
+    def _is_blocked(self, path: str) -> bool:
+        """Whether git would refuse the change, and with it the whole patch."""
+        place = self.root / path
+        if place.resolve() != place or ".git" in path.lower().split("/"):
+            return True
+        if path in self.files:
+            return not place.is_file()
+        in_the_way = [*place.rglob("*"), place, *(self.root / folder for folder in folders_of(path))]
+        return any(
+            other.is_file() and other.relative_to(self.root).as_posix() not in self.files for other in in_the_way
+        )
+
+
+def _not_ignored(folder: Path) -> Iterator[str]:
+    if not (listing := _git(folder, *LIST_FILES)):  # not a repository, or one ignores it. Its .gitignore still counts
+        with tempfile.TemporaryDirectory() as empty:
+            _git(Path(empty), "init", "--bare")
+            listing = _git(folder, f"--git-dir={empty}", "--work-tree=.", *LIST_FILES)
+    for path in (name.rstrip("/") for name in listing.split("\0")):
+        if path in ("", ".") or (folder / path).is_symlink() or not (folder / path).is_dir():
+            yield path
+        else:  # a repository within this one
+            yield from (f"{path}/{inner}" for inner in _not_ignored(folder / path))
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    """Its output, which is empty if it fails. A repository's settings could otherwise name a program to start."""
+    try:
+        done = subprocess.run(["git", "-c", "core.fsmonitor=", *arguments], cwd=folder, capture_output=True)
+    except FileNotFoundError:
+        raise InputError("git is needed, to learn which files the repository ignores. Install it.") from None
+    return "" if done.returncode else os.fsdecode(done.stdout)
+
+
+def _is_source(root: Path, path: str) -> bool:
+    is_by_product = any(map(LEFT_OUT.fullmatch, path.split("/"))) or "node_modules" in path.split("/")
+    is_marked = any((root / folder / mark).exists() for folder in folders_of(path) for mark in MARKS)
+    return not (is_by_product or is_marked) and _is_readable(root, path)
+
+
+def _is_readable(root: Path, path: str) -> bool:
+    try:
+        return clean_path(path) == path and (root / path).is_file() and os.access(root / path, os.R_OK)
+    except (ValueError, OSError):
+        return False
+
+
+def _is_secret(path: str) -> bool:
+    return any(map(SECRET.fullmatch, path.split("/")))
+
+
+def _matching(root: Path, pattern: str) -> list[str]:
+    try:
+        found = [each for match in root.glob(pattern) for each in (match, *match.rglob("*"))]
+    except (ValueError, NotImplementedError, IndexError):
+        found = []
+    names = (each.relative_to(root).as_posix() for each in found)
+    if not (paths := [path for path in names if _is_readable(root, path)]):
+        raise InputError(f"--include {pattern}: it matches no file. Write it relative to the repository.")
+    return paths
+
+
+def _warn(what: str, paths: set[str]) -> None:
+    log.warning("%s: %s%s", what, ", ".join(map(repr, sorted(paths)[:8])), ", ..." * (len(paths) > 8))
