@@ -1,4 +1,4 @@
-"""The `solve` command: the agent works on a copy of a repository, and what it changed comes back as a diff."""
+"""The agent at work on a copy of a user's repository: for `solve`, and for `tasks make --policy`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from playground.agent.rollout import open_grader
 from playground.errors import InputError
 from playground.eval_command import policy_config
 from playground.policies import open_player
-from playground.tasks import Task
+from playground.tasks import Files, Grader, Task, overlay
 from playground.tasks.checkout import Checkout
 
 DEFAULTS = ["environment=coding", "agent.tools=[shell]", "sandbox.timeout=120"]
@@ -59,3 +59,18 @@ def solve(
         ((episode, environment),) = seen
         diff, changed = checkout.diff(dict(cast(CodingEnvironment, environment).files))
     return Solution(diff, changed, episode, config.eval.cost(episode.input_tokens, episode.sampled_tokens))
+
+
+def open_deleter(model: str, repo: Path, overrides: Sequence[str], grader: Grader) -> Callable[[Task], Files]:
+    """A MODEL as the `play` of `make_tasks`. It works as in `solve`, and sees no more of `repo`."""
+    checkout = Checkout.read(repo)
+    config, _ = policy_config(model, overrides, DEFAULTS, roomy=True)
+    player = open_player(model, config, grader)
+
+    def play(task: Task) -> Files:
+        files = task.workspace()
+        unseen = {path: files[path] for path in files.keys() - checkout.files.keys() if (repo / path).exists()}
+        shown = task.model_copy(update={"files": {path: files[path] for path in files if path not in unseen}})
+        return overlay(player.attempt(shown, seed=config.seed), unseen)
+
+    return play

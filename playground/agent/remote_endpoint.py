@@ -98,7 +98,7 @@ class Endpoint:
                 model=self.model, messages=messages, **options
             )
         except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-            name = next((name for name in OPTIONAL if name in options and _refuses(error.message, name)), None)
+            name = next((name for name in OPTIONAL if name in options and _refuses(str(error.body), name)), None)
             if name is None:
                 raise
             self._refused.add(name)
@@ -120,7 +120,7 @@ class Endpoint:
         if status == 401:  # its own words often hold a part of the key
             problem = f"refused the key in {variable}" if self._key else f"needs a key, and {variable} is not set"
             return self._fail(f"{problem} (401). Put a valid key in that variable", for_good=True)
-        if status != 429 and (status == 413 or TOO_LONG.search(error.message)):
+        if status != 429 and (status == 413 or TOO_LONG.search(str(error.body))):
             self._warn_once(f"The endpoint's context is smaller than agent.context. Lower that. It said: {said}")
             return Failure(said, is_too_long=True)
         cures = {

@@ -26,8 +26,9 @@ def plot_cost(results: Mapping[str, Evaluated] | Sequence[str | Path]) -> Figure
     """
     models = read_results(results)
     costs, unit = _costs(models)
-    (axes,) = draw.panels(1, 1, height=5.0, left=0.7)
-    axes.figure.subplots_adjust(right=0.7)
+    (axes,) = draw.panels(1, 1, height=max(5.0, 1 + 0.4 * len(models)), left=0.7)
+    left, bottom, _, height = axes.get_position().bounds
+    axes.set_position((left, bottom, 0.65, height))  # the legend goes beside it
     styles = cycle(product("osD^", draw.MANY_COLOURS))
     frontier: list[tuple[float, float]] = []
     for name in sorted(models, key=lambda name: (costs[name], -(models[name].success or 0))):

@@ -7,8 +7,9 @@ import time
 
 import pytest
 
-from playground import InputError, load_config
+from playground import InputError, load_config, tool_call
 from playground.agent.loop import CUT_MARK, FULL_NOTE_REQUEST
+from playground.factory.script import Script, Step
 from playground.policies import open_player, roomy_defaults
 
 KEY = "sk-test/0123456789abcdef"
@@ -160,7 +161,7 @@ def reads_on(mock, limit=10**9):
 
     def answer(request):
         if mock.count(request) + request["max_tokens"] > limit:
-            return error(400, f"This model's maximum context length is {limit} tokens.")
+            return 400, {"detail": f"This model's maximum context length is {limit} tokens."}, {}
         return "My note." if request["messages"][-1]["content"] == FULL_NOTE_REQUEST else next(replies)
 
     mock.answer = answer
@@ -230,3 +231,10 @@ def test_a_missing_or_mangled_key(player, monkeypatch):
     with pytest.raises(InputError, match="Copy it again") as refusal:
         player()
     assert "SECRET" not in str(refusal.value)
+
+
+def test_tools_that_are_not_described_still_work(make_agent, task):
+    agent = make_agent("agent.describe_tools=false")
+    assert agent.play(
+        task, Script([Step(tool_call(FIX[0], **FIX[1])), Step(tool_call("finish"))]).policy(agent.chat)
+    ).solved

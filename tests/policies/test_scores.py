@@ -103,6 +103,7 @@ def test_the_plot_of_success_against_cost():
     (axes,) = plot_cost(models).axes
     points = [tuple(line.get_xydata()[0]) for line in axes.lines if line.get_marker() == "o"]
     assert points == [(0.01, 0.4), (0.5, 0.3), (2.0, 0.9)] and axes.get_xscale() == "log"
+    assert axes.figure.bbox.contains(*axes.get_legend().get_window_extent().max)
     assert axes.lines[-1].get_xydata().tolist() == [[0.01, 0.4], [2.0, 0.9]]
     assert axes.lines[0].get_ydata() == pytest.approx(binomtest(20, 50).proportion_ci(method="wilson"), abs=1e-6)
     assert plot_cost(models | {"free": result(0, 0)}).axes[0].get_xscale() == "linear"

@@ -20,7 +20,8 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 @pytest.fixture(scope="module")
 def model():
     try:
-        return str(hub.fetch(SMOLLM2, (*hub.CONFIG_FILES, *hub.TOKENIZER_FILES, *hub.WEIGHT_FILES)))
+        hub.fetch(SMOLLM2, hub.TOKENIZER_FILES)
+        return str(hub.fetch(SMOLLM2, hub.WEIGHT_FILES))
     except InputError as error:
         pytest.skip(f"needs a download. {error}")
 

@@ -6,14 +6,14 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
+import time
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from playground import InputError, solve
-from playground.tasks import apply_patch
+from playground.tasks import apply_patch, load_tasks
 from playground.tasks.checkout import Checkout
 from playground.tasks.diff import make_diff
 from playground.tasks.workspace import from_bytes
@@ -145,19 +145,18 @@ def test_the_work_so_far_survives_the_endpoint(playground, mock, repo):
     assert result["cost"] == pytest.approx((2 * mock.count(mock.requests[0]) + 10 * 10) / 1e6)
 
 
-def test_ctrl_c_prints_the_diff_so_far(mock, repo):
-    asked_again, never = threading.Event(), threading.Event()
-    mock.answer = lambda request: FIX if len(mock.requests) == 1 else (asked_again.set(), never.wait(300), "")[2]
+def test_ctrl_c_during_a_command_prints_the_diff_so_far(mock, repo):
+    mock.says(FIX, [("shell", {"command": "sleep 110"})])
     command = [sys.executable, "-m", "playground", "solve", "big", "--repo", repo, "Fix.", "--url", mock.url]
     heeds_ctrl_c = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=heeds_ctrl_c) as process:
         try:
-            assert asked_again.wait(200)
+            assert any(b"$ sleep" in line for line in process.stderr)
+            time.sleep(0.5)
             process.send_signal(signal.SIGINT)
             diff, err = process.communicate(timeout=60)
         finally:
             process.kill()
-            never.set()
     assert process.returncode == 130 and b"Interrupted" in err and b"Traceback" not in err
     git(repo, "apply", stdin=diff)
     assert "x + 1" in read(repo)["calc.py"]
@@ -186,3 +185,18 @@ def test_bad_input(repo, monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(InputError, match="git is needed"):
         solve(repo, repo, "Fix.")
+
+
+def test_an_endpoint_deletes_a_feature_for_tasks_make(playground, mock, tmp_path):
+    kept = "RATE = 1\n"
+    tax = "def tax(amount):\n    owed = amount * 20 / 100\n    return round(owed, 2) if owed > 0 else 0\n"
+    tests = "import calc\ndef test_tax(): assert calc.tax(10) == 2\ndef test_rate(): assert calc.RATE\n"
+    repo = write(tmp_path / "repo", {"calc.py": kept + tax, "test_calc.py": tests, ".env": "hunter2"})
+    mock.follows([("shell", {"command": "cat .env; echo 'RATE = 1  # by the agent' > calc.py"})], "Removed.")
+    arguments = ["tasks", "make", "--repo", repo, "--count", 1, "--out", tmp_path / "tasks.jsonl", "--url", mock.url]
+    assert "--policy" in playground(*arguments)[2]
+    assert playground(*arguments, "--policy", "big")[0] == 0
+    (task,) = load_tasks(tmp_path / "tasks.jsonl")
+    assert "by the agent" in task.files["calc.py"] and task.solution == {"calc.py": kept + tax}
+    assert "`tax` in `calc.py`" in mock.requests[0]["messages"][0]["content"]
+    assert "hunter2" not in json.dumps(mock.requests)
