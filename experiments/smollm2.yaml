@@ -6,9 +6,10 @@ stages: [warm_start, rl]
 optimizer: {algorithm: adamw, weight_decay: 0, qk_clip: null}
 
 # It is shown the form of calls and notes, and the planted flaws. It gets no lessons in following hints.
-warm_start: {steps: 20, episodes: 4, lr: 3e-4, lessons: 0}
-rl: {steps: 8, groups: 3, group_size: 4, lr: 5e-5, warmup: 0}
-feedback: {weight: 0.5}
+warm_start: {steps: 32, episodes: 4, lr: 3e-4, lessons: 0}
+rl: {steps: 10, groups: 3, group_size: 4, lr: 6e-5, warmup: 0, decay: 0.5}
+reward: {length: 5e-3}
+feedback: {weight: 2, teacher_rate: 0.5} # the KL is a mean over a call's 30 tokens, of which one is at fault
 
 agent:
   system: You are a coding agent.
@@ -22,6 +23,7 @@ agent:
 toy:
   levels: {refactor: 1, api: 0, test_writing: 0, navigation: 2}
   demonstrated: {refactor: 1, api: 0, test_writing: 0, navigation: 2}
+  flaws: {missing_tool: 0.8, careless: 0.15, style: 0}
 eval: {count: 48}
 
 checkpoint: {every: 0} # each is 2 GB
