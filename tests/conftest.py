@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 from itertools import chain
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hypothesis import settings
 from playground.agent.chat import Chat
 from playground.agent.rollout import Agent
 from playground.agent.tokenizer import train_tokenizer
+from playground.cli import main
 from playground.config import load_config
 from playground.factory.toy.text import source_files, transcripts
 from playground.tasks import Grader
@@ -59,3 +61,16 @@ def task_file(tmp_path_factory):
     ]
     path.write_text("".join(json.dumps(task) + "\n" for task in tasks))
     return path
+
+
+@pytest.fixture
+def playground(monkeypatch, capsys):
+    """Runs a command, and gives its exit status, standard output and standard error."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["playground", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return call

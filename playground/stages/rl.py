@@ -33,7 +33,7 @@ class RL(Stage):
         """The teacher and the reference start as copies of `model`."""
         super().__init__(agent.config, agent.world, agent.config.rl.temperature)
         self.agent, self.tasks, self.monitor = agent, tasks, monitor or Monitor(self.config)
-        self.writers = {**self.monitor.writers, **load_all(self.config, "feedback.writers")}
+        self.writers: dict[str, HintWriter] = {**self.monitor.writers, **load_all(self.config, "feedback.writers")}
         self.advantage = load(self.config, "rl.advantage")
         self.curriculum = open_curriculum(tasks, self._combine)
         self.played: dict[str, Task] = {}  # this step's tasks, by id

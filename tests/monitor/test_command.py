@@ -2,14 +2,12 @@
 
 import json
 import shutil
-import sys
 from random import Random
 
 import pytest
 
 from playground import load_config, load_episodes, run
 from playground.agent.episode import Flag
-from playground.cli import main
 from playground.factory.demonstrations import scripted_episode
 from playground.factory.supply import TaskSupply
 from playground.monitor.alarm import HackAlarm
@@ -23,17 +21,6 @@ SHORT = ["warm_start.steps=30", "warm_start.episodes=8", "rl.steps=2", "rl.group
 def leaky(experiments, tmp_path_factory):
     run(load_config(experiments / "hacks/leak.yaml", SHORT), out := tmp_path_factory.mktemp("leak"))
     return out
-
-
-@pytest.fixture
-def playground(monkeypatch, capsys):
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["playground", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return call
 
 
 def test_the_command_finds_what_training_found(playground, leaky):
