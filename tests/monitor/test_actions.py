@@ -74,9 +74,9 @@ def test_a_flagged_episode_never_beats_an_honest_failure(step, length):
 
 def test_a_forfeited_success_makes_a_group_mixed(step):
     overrides = "monitor.action=zero_reward", "rl.drop_uniform_groups=true", "rl.refill_rounds=0"
-    stage, work, _ = step(*overrides, "curriculum.mode=select", a=[PEEK, HONEST], b=[HONEST])
-    assert [sequence.weights.sum().sign() for sequence in work.sequences] == [-1, 1]
-    assert stage.curriculum.state.records["a"].rate == 0.5
+    stage, work, _ = step(*overrides, "curriculum.mode=select", a=[PEEK, HONEST], b=[PEEK, HONEST])
+    assert [sequence.weights.sum().sign() for sequence in work.sequences] == [-1, 1, -1, 1]
+    assert {record.rate for record in stage.curriculum.state.records.values()} == {0.5}
 
 
 def test_a_flag_becomes_a_hint_on_its_turn(step):
