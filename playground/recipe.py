@@ -97,6 +97,7 @@ class Run:
         self.splits = corpus.splits(self.tokenizer) if "pretrain" in config.stages else []
         if set(config.stages) - {"pretrain"}:
             self.agent.warn_of_long_prompts(tasks.from_files)
+            self.agent.warn_of_long_context(architecture)
             self._rehearse()
         self.monitor = Monitor(self.config, open_reviewer(self.config, world)) if "rl" in config.stages else None
         self.callbacks = {
@@ -245,5 +246,6 @@ def _is_toy(config: Config, tasks: TaskSupply) -> bool:
 
 
 def _warn_of_ignored_keys(asked: ModelConfig, source: Architecture) -> None:
-    if keys := [key for key, value in source if getattr(asked, key) not in (value, getattr(TOY_MODEL, key))]:
+    chosen = asked.model_fields_set | {key for key, value in asked if value != getattr(TOY_MODEL, key)}
+    if keys := [key for key, value in source if key in chosen and getattr(asked, key) != value]:
         log.warning("model.source fixes the architecture, so these have no effect: model.%s", ", model.".join(keys))

@@ -84,6 +84,10 @@ class Agent:
             message = "%d tasks, such as %r, cannot be played: prompts of up to %d tokens fill agent.context=%d."
             log.warning(message, len(ids), ids[0], max(lengths.values()), context)
 
+    def warn_of_long_context(self, architecture: Architecture) -> None:
+        if (positions := architecture.max_positions) and (context := self.config.agent.context) > positions:
+            log.warning("agent.context=%d is above the %d positions that the model has. Lower it.", context, positions)
+
     @cached_property
     def environment(self) -> Loaded:
         return load(self.config, "environment")

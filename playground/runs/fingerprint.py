@@ -14,7 +14,8 @@ from playground.tasks import Task
 # Left out: `parallel`, `checkpoint`, `eval.every`, `callbacks`, `logger` and how the sandbox is run.
 # The tokenizer is built from the training text, so every stage depends on that.
 EVERY_STAGE = ("seed", "precision", "model", "optimizer", "balance", "pretrain.corpus", "pretrain.val_fraction")
-EPISODES = ("environment", "generator", "curriculum.levels", "agent", "sandbox.python", "sandbox.timeout")
+GRADING = ("sandbox.python", "sandbox.timeout")
+EPISODES = ("environment", "generator", "curriculum.levels", "agent", *GRADING)
 SCORES = ("eval.tasks", "eval.count", "eval.samples", "eval.greedy", "eval.input_price", "eval.output_price")
 OWN: dict[StageName, tuple[str, ...]] = {
     "pretrain": ("pretrain",),
