@@ -85,3 +85,10 @@ def test_a_fault_is_named(tmp_path, text, message):
 def test_a_bad_override_is_quoted(override):
     with pytest.raises(InputError, match=re.escape(override)):
         load_config(None, [override])
+
+
+def test_released_constants_stay_where_they_were():
+    from playground.report.scores import Z_95
+    from playground.runs.fingerprint import GRADING
+
+    assert (round(Z_95, 2), GRADING) == (1.96, ("sandbox.python", "sandbox.timeout"))

@@ -28,6 +28,8 @@ PATH_KEYS = {
     ("eval", "tasks"),
     ("model", "source"),
 }
+SECRET_NAME = re.compile(r"((?:key|token(?!s)|secret|passw|auth|credential)\w*\W*?[=:]).+", re.IGNORECASE | re.DOTALL)
+SECRET_VALUE = re.compile(r"\b(sk-|hf_)[\w-]{8,}")
 
 
 def load_config(path: str | Path | None = None, overrides: Overrides = (), *, trust: bool = True) -> Config:
@@ -42,6 +44,7 @@ def load_config(path: str | Path | None = None, overrides: Overrides = (), *, tr
         layers = [{key: value for key, value in layer.items() if _plain(key)[0] != "remote"} for layer in layers]
         layers = [_map_plugins(layer, _seal) for layer in layers]
     listed = [overrides] if isinstance(overrides, str | Mapping) else overrides
+    first_override = len(layers)
     layers += [_read_override(override) if isinstance(override, str) else _read_dict(override) for override in listed]
     tree, settings = Config().model_dump(), []
     for layer in layers:
@@ -49,9 +52,21 @@ def load_config(path: str | Path | None = None, overrides: Overrides = (), *, tr
             _assign(tree, key, value, place)
             settings.append((_plain(key), value, place))
     try:
-        return Config.model_validate(tree)
+        config = Config.model_validate(tree)
     except ValidationError as error:
-        raise InputError("\n".join(_explain(fault, settings) for fault in error.errors())) from None
+        message = "\n".join(_explain(fault, settings) for fault in error.errors())
+        raise InputError(SECRET_VALUE.sub("...", message)) from None
+    _mark_chosen(config, layers, first_override)
+    return config
+
+
+def _mark_chosen(config: Config, layers: list[Settings], first_override: int) -> None:
+    """Leave as set only the model's keys that are overrides, or come with its source or later. A dump chooses none."""
+    source = max((i for i, layer in enumerate(layers) if ("model", "source") in layer), default=0)
+    later = layers[min(source, first_override) :]
+    named = [{name for key in layer if key[0] == "model" for name in key[1:2]} for layer in later]
+    marked = config.model.model_fields_set
+    marked &= {name for names in named if names != marked for name in names}
 
 
 def dump_config(config: Config) -> str:
@@ -117,6 +132,7 @@ def _read_mapping(loader: _Loader, node: yaml.MappingNode, prefix: Key, path: Pa
 def _read_override(override: str) -> Settings:
     name, equals, text = override.partition("=")
     key = tuple(name.strip().split("."))
+    override = SECRET_VALUE.sub("...", SECRET_NAME.sub(r"\1...", override))  # as errors may show it
     if not (equals and all(key)):
         raise InputError(f"{override!r} is not an override. Write key=value, as in rl.steps=10.")
     try:
