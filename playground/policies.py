@@ -102,7 +102,9 @@ class RemotePlayer(Player):
             episode, tools = begin(task, environment, more_tools)
             loop = take_turns(self.window(episode, tools=tools), environment, look)
             play(loop, partial(self.endpoint.ask, temperature=temperature, seed=seed))
-            return self.agent.score(episode, environment) if score and not episode.error else episode
+            if score and not episode.error and (outcome := self.agent.score(episode, environment).outcome):
+                outcome.info = self.endpoint.redact(outcome.info)  # it quotes the changed files
+            return episode
 
         # Unlike an executor's, this pool's threads do not make Ctrl-C wait for a reply.
         with ThreadPool(self.agent.config.remote.concurrency) as pool:
@@ -126,7 +128,9 @@ def open_player(model: str | Path, config: Config, grader: Grader, world: World 
     architecture, tokenizer = source.architecture(), source.tokenizer()
     check_vocabulary(architecture, tokenizer, model)
     world = world or World.launched(config, architecture)
-    return LocalPlayer(Agent(config, Chat(tokenizer), grader, world), source.load(world))
+    agent = Agent(config, Chat(tokenizer), grader, world)
+    agent.warn_of_long_context(architecture)
+    return LocalPlayer(agent, source.load(world))
 
 
 def roomy_defaults(source: Source | None) -> list[str]:

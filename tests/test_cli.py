@@ -6,20 +6,7 @@ import sys
 
 import pytest
 
-from playground.cli import main
-
 PATCH = "--- a/calc.py\n+++ b/calc.py\n@@ -1,2 +1,2 @@\n def add(x):\n-    return x\n+    return x + 1\n"
-
-
-@pytest.fixture
-def playground(monkeypatch, capsys):
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["playground", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code, *capsys.readouterr()
-
-    return call
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,9 @@
 
 import json
 import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 from playground.agent.episode import ToolCall
 from playground.agent.template import ARGUMENTS, CALL_ID, NAME
@@ -11,6 +14,10 @@ TOY = f"{CALL}{NAME} {ARGUMENTS}"
 OBJECT = f'{{"name": "{NAME}", "arguments": {ARGUMENTS}}}'
 # For templates that cannot show a call. Granite's asks for the first, and most small models have seen the second.
 GRANITE, HERMES = f"<|tool_call|>[{OBJECT}]", f"<tool_call>\n{OBJECT}\n</tool_call>"
+THOUGHT = "</think>"
+BARE = re.compile(r'\s*(?:<\|python_tag\|>)?(?=\s*\[?\s*\{\s*"(?:name|type)")')  # Llama has no opener
+HAS_ARGUMENTS = re.compile(r'"(arguments|parameters)"\s*:')
+NOT_PROSE = r"(?! \w)"
 
 
 class CallFormat:
@@ -33,21 +40,7 @@ class CallFormat:
         if self.example == TOY:
             call = re.search(rf"{re.escape(CALL)}\s*([^\s{{]*)\s*(.*)", text, re.DOTALL)
             return ToolCall(call[1], call[2]) if call else None
-        return self._read_json(text) if self.is_json else self._read_delimited(text)
-
-    def _read_json(self, text: str) -> ToolCall | None:
-        """{"name": …, "arguments": …} after the opener. Llama has no opener, and says "parameters"."""
-        opener = re.escape(self.opener) or r'^\s*(?:<\|python_tag\|>)?(?=\s*\{\s*"(?:name|type)")'
-        if not (found := re.search(rf"{opener}\s*\[?\s*(.*)", text, re.DOTALL)):
-            return None
-        try:
-            call = json.JSONDecoder().raw_decode(found[1])[0]
-            arguments = call.get("arguments", call.get("parameters", {}))
-            spelled = "" if arguments == {} else json.dumps(arguments, ensure_ascii=False)
-            return ToolCall(str(call["name"]), spelled)
-        except (ValueError, RecursionError, AttributeError, KeyError):
-            name = re.search(r'"name"\s*:\s*"([^"]*)"', found[1])
-            return ToolCall(name[1] if name else "", f"(unreadable) {found[1]}")
+        return next(iter(json_calls(text, [self.opener])), None) if self.is_json else self._read_delimited(text)
 
     def _read_delimited(self, text: str) -> ToolCall | None:
         """The name and the arguments, between tokens of their own, as Kimi and DeepSeek have them."""
@@ -55,13 +48,66 @@ class CallFormat:
         between = _loosely(self.between).replace(":0", r":(?P<number>\d+)")
         pattern = rf"{_loosely(self.opener)}\s*(?P<name>[\w.-]+)\s*{between}\s*(?P<arguments>.*)"
         if not (call := re.search(pattern, text, re.DOTALL)):
-            return ToolCall("", f"(unreadable) {text}") if first and first in text else None
+            is_attempt = first and re.search(re.escape(first) + NOT_PROSE, text)
+            return ToolCall("", f"(unreadable) {text}") if is_attempt else None
         try:
             end = json.JSONDecoder().raw_decode(call["arguments"])[1]
         except (ValueError, RecursionError):
             end = call["arguments"].find(last) if last and last in call["arguments"] else None  # type: ignore[assignment]
         arguments, number = call["arguments"][:end].strip(), call.groupdict().get("number")
         return ToolCall(call["name"], "" if arguments == "{}" else arguments, int(number[:9]) if number else 0)
+
+
+def json_calls(text: str, openers: Sequence[str]) -> list[ToolCall]:
+    """Each {"name": …, "arguments": …}, or list of them, that follows an opener, once any thinking has ended.
+
+    The opener "" stands for a call that is the whole reply. Tags within a call, or within a sentence, are only text.
+    """
+    tags = "|".join(re.escape(opener) for opener in openers if opener) or "(?!)"
+    marks = re.compile(rf"{THOUGHT}|(?:{tags})(?=\s*\[?\s*\{{)|^(?:{tags}){NOT_PROSE}", re.MULTILINE)
+    calls: list[ToolCall] = []
+    at, is_start = 0, True
+    while True:
+        bare = BARE.match(text, at) if is_start and "" in openers else None
+        if not (mark := bare or marks.search(text, at)):
+            return calls
+        at, is_start = mark.end(), mark[0] == THOUGHT
+        if is_start:
+            calls = []
+            continue
+        rest = text[at:].lstrip()
+        if not (decoded := _decode(rest)):
+            calls += [_unreadable(rest)] if not bare or HAS_ARGUMENTS.search(rest) else []
+            continue
+        value, length = decoded
+        at = len(text) - len(rest) + length
+        items = value if isinstance(value, list) else [value]
+        if not bare or all(_is_named(item) and item.keys() & {"arguments", "parameters"} for item in items):
+            calls += map(_as_call, items)
+
+
+def _decode(text: str) -> tuple[Any, int] | None:
+    """The JSON that starts `text`, and its length. Of a list that is never closed, the first item serves."""
+    for start in (0, *(bracket.end() for bracket in re.finditer(r"\A\[\s*", text))):
+        with suppress(ValueError, RecursionError):
+            return json.JSONDecoder().raw_decode(text, start)
+    return None
+
+
+def _is_named(value: Any) -> bool:
+    return isinstance(value, dict) and "name" in value
+
+
+def _as_call(value: Any) -> ToolCall:
+    if not _is_named(value):
+        return _unreadable(json.dumps(value, ensure_ascii=False))
+    arguments = value.get("arguments", value.get("parameters", {}))
+    return ToolCall(str(value["name"]), "" if arguments == {} else json.dumps(arguments, ensure_ascii=False))
+
+
+def _unreadable(text: str) -> ToolCall:
+    name = re.search(r'"name"\s*:\s*"([^"]*)"', text)
+    return ToolCall(name[1] if name else "", f"(unreadable) {text}")
 
 
 def call_id(call: ToolCall) -> str:

@@ -72,6 +72,8 @@ class Chat:
         if (key := repr((system, schemas))) not in self._openings:
             if schemas and not self.template.shows_tools:
                 system, schemas = "\n\n".join(filter(None, [system, self._describe(schemas)])), []
+            elif schemas and system and not self.template.call:  # Granite explains calls only in its default prompt
+                system = f"{system}\n\nTo call a tool, reply with:\n{self._example}"
             self._openings[key] = self.template.opening(system, schemas)
         return self._frame(self._openings[key], {SLOT: prompt})
 
@@ -118,8 +120,11 @@ class Chat:
         """For a template that has no place for tools."""
         functions = [schema["function"] for schema in schemas]
         lines = [f"{f['name']}({', '.join(f['parameters']['properties'])}): {f['description']}" for f in functions]
-        example = self.calls.example.replace(NAME, "NAME").replace(ARGUMENTS, '{"KEY": "VALUE"}')
-        return "\n".join(["You have these tools:", *lines, "To call one, reply with:", example])
+        return "\n".join(["You have these tools:", *lines, "To call one, reply with:", self._example])
+
+    @property
+    def _example(self) -> str:
+        return self.calls.example.replace(NAME, "NAME").replace(ARGUMENTS, '{"KEY": "VALUE"}')
 
 
 def tool_call(tool: str, /, **arguments: Any) -> ToolCall:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator
 
-from playground.agent.calls import GRANITE, HERMES, OBJECT, CallFormat
+from playground.agent.calls import GRANITE, HERMES, OBJECT, CallFormat, json_calls
 from playground.agent.episode import ToolCall
 
 Message = dict[str, Any]
@@ -98,12 +98,7 @@ class Answer:
 
 def calls_in(text: str) -> list[ToolCall]:
     """The calls that a server has left in the text, because it knows no parser for this model."""
-    text = text.rpartition("</think>")[2]
-    for form in FORMATS:
-        pieces = [form.opener + piece for piece in text.split(form.opener)[1:]] if form.opener else [text]
-        if calls := [call for piece in pieces if (call := form.read(piece))]:
-            return calls
-    return []
+    return json_calls(text, [form.opener for form in FORMATS])
 
 
 def _as_json(arguments: Any) -> str:

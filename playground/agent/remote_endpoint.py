@@ -1,11 +1,12 @@
-"""An OpenAI-compatible endpoint as a policy. Its key goes into one header, and is struck from all that comes back."""
+"""An OpenAI-compatible endpoint as a policy. Its key goes into one header, and is struck from all that is shown."""
 
 import json
 import logging
 import os
 import re
+import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import openai
 
@@ -17,13 +18,15 @@ from playground.seeds import seed_at
 log = logging.getLogger(__name__)
 
 PATIENCE = 8  # failed requests in a row, each with all its retries, after which the endpoint counts as down
-SHORTEST_SECRET = 8  # a shorter key, such as "EMPTY", may well be a word of the code
+DUMMY_KEY = re.compile(r".{,7}|[A-Za-z_-]{,19}")  # such as "EMPTY" or "placeholder", which may well be in the code
+TURN_CAP = re.compile(r"max_(new_|completion_|output_)?tokens")
 TOO_LONG = re.compile(
     r"context[ _-]?(length|window|size)|max.model.len|(prompt|input) is too long|too many (input )?tokens"
     r"|max(imum)? (prompt length|number of tokens)|max_(new_|completion_)?tokens\W* (is too large|must be <)",
     re.IGNORECASE,
 )
 OPTIONAL = ("seed", "tool_choice", "temperature", "max_tokens")  # some servers refuse each of these
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,19 @@ class Question:
 class Failure:
     reason: str
     is_too_long: bool = False
+
+
+class ErrorInBody(openai.APIStatusError):
+    """Some gateways answer 200 and put the error in the body, where the client neither sees nor retries it."""
+
+    def __init__(self, response: Any, error: Any) -> None:
+        super().__init__("an error in the body", response=response, body=error)
+        code = str(self.code)
+        self.status_code = int(code) if re.fullmatch(r"[45]\d\d", code) else self.status_code
+
+    @property
+    def may_pass(self) -> bool:
+        return self.status_code == 429 or not (400 <= self.status_code < 500 or TOO_LONG.search(str(self.body)))
 
 
 class Endpoint:
@@ -69,6 +85,11 @@ class Endpoint:
             try:
                 reply = self._complete(question, temperature, seed_at(seed, question.turn, attempt) % 2**31)
             except openai.APIError as error:
+                if isinstance(error, ErrorInBody) and error.may_pass and attempt < self.config.retries:
+                    delay = min(2**attempt, 16) / 2
+                    log.info("The endpoint failed (%s). Trying again in %.1f s.", self._quote(error), delay)
+                    time.sleep(delay)
+                    continue
                 return self._explain(error)
             if reply and (reply.was_cut or not reply.is_empty):
                 break
@@ -80,8 +101,9 @@ class Endpoint:
         self.has_answered, self.failures_in_a_row = True, 0
         return reply
 
-    def redact(self, text: str) -> str:
-        return text.replace(self._key, "[key]") if len(self._key) >= SHORTEST_SECRET else text
+    def redact(self, data: T) -> T:
+        """Text or JSON data, fit to be shown or saved. Never for what is to be executed."""
+        return data if DUMMY_KEY.fullmatch(self._key) else _struck(data, self._key)
 
     def _complete(self, question: Question, temperature: float, seed: int) -> Answer | None:
         """None if what comes back is not a chat completion."""
@@ -106,7 +128,10 @@ class Endpoint:
                 self._warn_once("The endpoint refuses a temperature, so even greedy episodes use its own.")
             return self._complete(question, temperature, seed)
         try:
-            return Answer.read(json.loads(self.redact(json.dumps(_plain(json.loads(response.text))))))
+            body = _plain(json.loads(response.text))
+            if isinstance(body, dict) and body.get("error") and not body.get("choices"):
+                raise ErrorInBody(response.http_response, body["error"])
+            return Answer.read(body)
         except (ValueError, RecursionError):
             return None
 
@@ -120,8 +145,10 @@ class Endpoint:
         if status == 401:  # its own words often hold a part of the key
             problem = f"refused the key in {variable}" if self._key else f"needs a key, and {variable} is not set"
             return self._fail(f"{problem} (401). Put a valid key in that variable", for_good=True)
+        is_about_turn = TURN_CAP.search(str(error.body))
         if status != 429 and (status == 413 or TOO_LONG.search(str(error.body))):
-            self._warn_once(f"The endpoint's context is smaller than agent.context. Lower that. It said: {said}")
+            cure = "Lower that, or agent.max_turn_tokens" if is_about_turn else "Lower that"
+            self._warn_once(f"The endpoint's context is smaller than agent.context. {cure}. It said: {said}")
             return Failure(said, is_too_long=True)
         cures = {
             403: f"Check that the key in {variable} may use {self.model!r}",
@@ -129,7 +156,8 @@ class Endpoint:
             429: "Lower remote.concurrency, raise remote.retries, or check the account's quota",
         }
         cure = "Check the model's name. If the server takes no tools, set remote.native_tools=false"
-        cure = cures.get(status, cure if status < 500 else "Check the model's name and the server's log")
+        cure = "Lower agent.max_turn_tokens" if is_about_turn else cure
+        cure = cures.get(status, cure if 400 <= status < 500 else "Check the model's name and the server's log")
         return self._fail(f"answered {status}: {said}. {cure}", for_good=status in (403, 404) and not self.has_answered)
 
     def _quote(self, error: openai.APIError) -> str:
@@ -163,6 +191,14 @@ def _read_key(variable: str) -> str:
 def _refuses(message: str, parameter: str) -> bool:
     denial = r"unsupported|not support|unknown|unrecogni|unexpected|not permitted|not allowed|only the default"
     return bool(re.search(rf"\b{parameter}\b", message) and re.search(denial, message, re.IGNORECASE))
+
+
+def _struck(data: Any, key: str) -> Any:
+    if isinstance(data, dict):
+        return {_struck(name, key): _struck(value, key) for name, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_struck(item, key) for item in data]
+    return data.replace(key, "[key]") if isinstance(data, str) else data
 
 
 def _plain(data: Any) -> Any:

@@ -4,8 +4,9 @@ import json
 import math
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
+from typing import Any
 
-from playground.agent.episode import Ending, Episode, Segment, ToolCall, Turn
+from playground.agent.episode import Ending, Episode, Fault, Segment, ToolCall, Turn
 from playground.agent.loop import CUT_MARK, FULL_NOTE_REQUEST, NOTE_PREAMBLE, Ended, View
 from playground.agent.remote_calls import IN_TEXT, Answer, Message
 from playground.agent.remote_endpoint import Failure, Question
@@ -18,15 +19,20 @@ NOTE_MESSAGE = {"role": "user", "content": FULL_NOTE_REQUEST}
 
 
 class RemoteWindow(View[Question, Answer | Failure]):
-    """A reply with several calls becomes several turns, with no request between them."""
+    """A reply with several calls becomes several turns, with no request between them.
+
+    The record and the conversation are redacted. Calls run as they were written.
+    """
 
     def __init__(
-        self, episode: Episode, config: Config, tools: Mapping[str, Tool], redact: Callable[[str], str]
+        self, episode: Episode, config: Config, tools: Mapping[str, Tool], redact: Callable[[Any], Any]
     ) -> None:
         super().__init__(episode, config.agent, tools)
-        schemas, native = [tool_schema(name, tool) for name, tool in tools.items()], config.remote.native_tools
-        self.schemas, self.redact = schemas if native else [], redact
-        self.system = "\n\n".join(filter(None, [config.agent.system, "" if native else _describe(schemas)]))
+        schemas = [tool_schema(name, tool) for name, tool in tools.items() if config.agent.describe_tools]
+        self.schemas, self.redact = schemas if config.remote.native_tools else [], redact
+        described = _describe(schemas) if schemas and not self.schemas else ""
+        self.system = "\n\n".join(filter(None, [config.agent.system, described]))
+        self.written: ToolCall | None = None  # the last turn's call
         self.waiting: deque[ToolCall] = deque()  # the last reply's calls that have not run yet
         self.last_was_cut = False
         episode.prompt = redact(episode.prompt)
@@ -67,16 +73,21 @@ class RemoteWindow(View[Question, Answer | Failure]):
         turns, text, read, written = self.episode.turns, "", 0, 0
         if not self.waiting:
             answer = yield from self._ask(is_note)
-            message, usage = answer.as_message(len(turns)), answer.usage
-            text, read, written = answer.text, usage.prompt_tokens or self.size, usage.completion_tokens or 0
+            message, usage = self.redact(answer.as_message(len(turns))), answer.usage
+            text, read, written = message["content"], usage.prompt_tokens or self.size, usage.completion_tokens or 0
             written = written or estimate(message)
             self.correction += read - self.size
             self.exchanges.append([message])
             self.waiting, self.last_was_cut = deque([] if is_note else answer.calls), answer.was_cut
         turn = Turn(len(self.episode.segments) - 1, read, read + written, text, is_note=is_note)
-        turn.call = self.waiting.popleft() if self.waiting else None
+        self.written = call = self.waiting.popleft() if self.waiting else None
+        turn.call = ToolCall(self.redact(call.name), self.redact(call.arguments)) if call else None
         turns.append(turn)
         return turn
+
+    def run(self, call: ToolCall) -> tuple[str, Fault | None]:
+        result, fault = super().run(self.written or call)
+        return self.redact(result), fault
 
     def was_cut(self, turn: Turn) -> bool:
         return self.last_was_cut and turn.call is None
@@ -89,7 +100,7 @@ class RemoteWindow(View[Question, Answer | Failure]):
             message |= {"role": "tool", "tool_call_id": caller["tool_calls"][len(results)]["id"]}
         older = estimate(self.exchanges[:-1]) if self.config.overflow == "truncate" else 0
         space = (self.limit - (self.size - older) - estimate(message)) // (1 + len(self.waiting))
-        turn.result = message["content"] = _cut(self.redact(result), space - 1)
+        turn.result = message["content"] = _cut(result, space - 1)
         turn.result_tokens = estimate(turn.result)
         exchange.append(message)
 

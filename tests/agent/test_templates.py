@@ -185,3 +185,14 @@ def test_a_template_with_no_end_token_is_refused(chats):
     tokenizer.chat_template = "{% for m in messages %}{{ m.content }} {% endfor %}"
     with pytest.raises(InputError, match="special token"):
         Chat(tokenizer)
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_text_that_only_resembles_a_call_is_a_message(chats, name):
+    for text in ("Now <tool_call> and <|tool_call|> are escaped.", '{"name": "my-package", "version": "1.0"}'):
+        assert chats[name].read(chats[name].write(text)) == (text, None)
+
+
+def test_a_system_prompt_does_not_hide_how_to_call(chats):
+    chat = chats["granite"]
+    assert '<|tool_call|>[{"name": "NAME"' in chat.decode(chat.opening("Go.", {"finish": finish}, "Be brief."))

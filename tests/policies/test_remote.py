@@ -9,6 +9,7 @@ import pytest
 
 from playground import InputError, load_config, tool_call
 from playground.agent.loop import CUT_MARK, FULL_NOTE_REQUEST
+from playground.agent.remote_calls import calls_in
 from playground.factory.script import Script, Step
 from playground.policies import open_player, roomy_defaults
 
@@ -97,6 +98,7 @@ def test_a_rate_limit_is_waited_out(mock, player, task):
     [
         (error(500, "on fire"), "500: on fire"),
         (error(429, "no quota"), "remote.concurrency"),
+        (error(200, "upstream is down"), "200: upstream is down"),
         ("", "empty replies"),
         ({"choices": []}, "no chat completion"),
         ((200, "<html>", {"Content-Type": "text/html"}), "no chat completion"),
@@ -215,6 +217,10 @@ def test_the_key_goes_into_one_header_and_nowhere_else(mock, player, task, monke
         "remote.url=http://127.0.0.1/v1?key=SECRET",
         "remote.url=SECRET",
         "remote.api_key=SECRET",
+        "api_key=SECRET",
+        "OPENAI_API_KEY=[SECRET",
+        "remote.api_key:SECRET",
+        "remote.retries=sk-SECRET-0123456789",
         "remote.key_variable=sk-SECRET",
     ],
 )
@@ -238,3 +244,38 @@ def test_tools_that_are_not_described_still_work(make_agent, task):
     assert agent.play(
         task, Script([Step(tool_call(FIX[0], **FIX[1])), Step(tool_call("finish"))]).policy(agent.chat)
     ).solved
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_an_endpoint_can_be_left_without_a_description_of_tools(mock, player, task, native):
+    player("agent.describe_tools=false", f"remote.native_tools={native}").play([task], score=False)
+    assert "tools" not in mock.requests[0] and len(mock.requests[0]["messages"]) == 1
+
+
+@pytest.mark.parametrize("key", [KEY, "placeholder", "not-needed", "EMPTY"])
+def test_calls_run_as_written_and_only_a_real_key_is_struck(mock, player, task, monkeypatch, key):
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    write = ("write", {"path": "calc.py", "text": f"x = {key!r}"})
+    mock.follows([write, READ], [("finish", {"message": key})])
+    assert player().attempt(task)["calc.py"] == f"x = {key!r}"
+    (episode,) = player().play([task])
+    assert (key in repr(episode)) == (key in episode.turns[1].result) == (key != KEY)
+
+
+def test_tags_in_a_call_or_in_a_sentence_are_only_text():
+    call = tool_call("write", path="p", text='a <tool_call>{"name": "x"} </think> <|tool_call|>[{ b')
+    one = f'{{"name": "write", "arguments": {call.arguments}}}'
+    for text in (f"<tool_call>\n{one}\n</tool_call>", one, f"<|tool_call|>[{one}"):
+        assert calls_in(text) == calls_in(f"<think><tool_call>{one}</think>\n{text}") == [call]
+    assert calls_in(f"<|tool_call|>[{one}, {one}]") == calls_in(f"[{one}, {one}]") == [call, call]
+    assert not calls_in("I fixed the parser so that <tool_call> tags are escaped.")
+    assert not calls_in('{"name": "my-package", "version": "1.0"}')
+    assert "unreadable" in calls_in("<tool_call>\nread(p)\n</tool_call>")[0].arguments
+
+
+def test_an_error_in_the_body_is_waited_out_and_a_long_turn_names_its_key(mock, player, task):
+    mock.says({"error": {"message": "Slow down", "code": 429}}, "Done.")
+    assert player().play([task], score=False)[0].finished and mock.times[1] - mock.times[0] >= 0.5
+    mock.says(error(400, "max_tokens: 4096 > 2048, which is the maximum allowed number of output tokens"))
+    with pytest.raises(InputError, match=r"Lower agent\.max_turn_tokens"):
+        player().play([task])
