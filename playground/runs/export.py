@@ -1,9 +1,11 @@
 """The `export` command: any MODEL becomes a Hugging Face folder."""
 
+import json
 import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +45,7 @@ def export_model(model: str | Path, out: str | Path, dtype: torch.dtype | None =
     with _staged(out, replaced) as folder:
         config = save_pretrained(weights, folder, _take_generation(source, tokenizer), dtypes)
         if tokenizer is not None:
-            tokenizer.save_pretrained(folder)
+            _save_tokenizer(tokenizer, folder)
         files = sorted(path.name for path in folder.iterdir())
     return {
         "out": str(out),
@@ -72,12 +74,27 @@ def _take_generation(source: Source, tokenizer: PreTrainedTokenizerBase | None) 
     return ids | tokenizer.init_kwargs.pop(GENERATION, {})
 
 
+def _save_tokenizer(tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
+    """In the spelling that transformers 4 and 5 both read."""
+    tokenizer.save_pretrained(folder)
+    path = folder / "tokenizer_config.json"
+    settings = json.loads(read_text(path, "tokenizer config")) | {"tokenizer_class": "PreTrainedTokenizerFast"}
+    if isinstance(settings.get("extra_special_tokens"), list):
+        settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
+    write_text(path, json.dumps(settings, indent=2) + "\n")
+
+
+def _contents(folder: Path) -> Iterator[str]:
+    """Named chat templates have a folder of their own."""
+    return (path.relative_to(folder).as_posix() for path in chain(folder.glob("*"), folder.glob("[!.]*/**/*")))
+
+
 def _earlier_export(out: Path) -> set[str]:
     """The files in `out`, all of which must be an earlier export's."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give --out a new or empty folder.")
     ours = read_text(out / MANIFEST, "list of exported files").splitlines() if (out / MANIFEST).is_file() else []
-    present = {path.name for path in out.glob("*")} - {MANIFEST, STAGING}
+    present = set(_contents(out)) - {MANIFEST, STAGING}
     if others := sorted(present.difference(ours)):
         raise InputError(f"{out} holds {others[0]}, which no export wrote. Give --out a new or empty folder.")
     return present
@@ -91,10 +108,10 @@ def _staged(out: Path, replaced: set[str]) -> Iterator[Path]:
     staging.mkdir(parents=True)
     try:
         yield staging
-        for name in sorted(replaced, key=lambda name: name != "config.json"):
-            (out / name).unlink()
+        for name in sorted(replaced, key=lambda name: (name != "config.json", -name.count("/"))):
+            (Path.rmdir if (out / name).is_dir() else Path.unlink)(out / name)
         names = sorted((path.name for path in staging.iterdir()), key=lambda name: name == "config.json")
-        write_text(out / MANIFEST, "\n".join(names) + "\n")
+        write_text(out / MANIFEST, "\n".join(sorted(_contents(staging))) + "\n")
         for name in names:
             (staging / name).rename(out / name)
     finally:

@@ -7,9 +7,11 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
-from playground import InputError, load_config, load_model, load_tokenizer, run
+from playground import InputError, load_config, load_model, load_tokenizer, open_player, run
 from playground.agent.tokenizer import train_tokenizer
 from playground.cli import main
+from playground.config import dump_config
+from playground.recipe import _warn_of_ignored_keys
 from playground.runs.export import export_model
 
 TEXT = "def add(x):\n    return x + 12\n"
@@ -101,3 +103,36 @@ def test_the_command_replaces_only_its_own_files(source, tmp_path, monkeypatch, 
         assert status == 2
         assert message in error
     assert stored(out)
+
+
+def test_the_tokenizer_is_spelled_for_transformers_4_and_keeps_named_templates(source, tmp_path):
+    tokenizer, out = load_tokenizer(source), tmp_path / "out"
+    tokenizer.chat_template = {"default": tokenizer.chat_template, "tool_use": "tools"}
+    tokenizer.add_special_tokens({"extra_special_tokens": ["<|user|>"]})
+    tokenizer.save_pretrained(source)
+    assert export_model(source, out) == export_model(source, out)
+    settings = json.loads((out / "tokenizer_config.json").read_text())
+    assert settings["tokenizer_class"] == "PreTrainedTokenizerFast" and "extra_special_tokens" not in settings
+    theirs = AutoTokenizer.from_pretrained(out)
+    assert theirs.chat_template == tokenizer.chat_template and "<|user|>" in theirs.all_special_tokens
+    (out / "additional_chat_templates" / "mine.jinja").touch()
+    with pytest.raises(InputError, match=r"mine\.jinja"):
+        export_model(source, out)
+
+
+def test_keys_that_a_source_overrules_are_named_if_the_user_set_them(source, experiments, tmp_path, caplog, toy_grader):
+    def warning(*arguments):
+        caplog.clear()
+        _warn_of_ignored_keys(load_config(*arguments).model, load_model(source).architecture)
+        return caplog.text
+
+    start, toy, file = f"model.source={source}", experiments / "toy.yaml", tmp_path / "my.yaml"
+    assert warning(toy, ["model.tie_embeddings=true", start]).endswith("effect: model.tie_embeddings\n")
+    file.write_text(f"extends: {toy}\nmodel: {{source: {source}}}")
+    assert not warning(toy, [start]) and not warning(file)
+    file.write_text(f"model: {{source: {source}, tie_embeddings: true}}")
+    assert "tie_embeddings" in warning(file)
+    file.write_text(dump_config(load_config(toy, [start])))
+    assert not warning(file)
+    open_player(source, load_config(None, ["agent.context=2000"]), toy_grader)
+    assert "above the 1024 positions" in caplog.text

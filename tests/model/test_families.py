@@ -88,6 +88,7 @@ def test_a_config_from_before_grouped_attention(make_oracle, tmp_path, logit_err
     [
         ({"model_type": "mistral"}, "'mistral' is not supported. Use one of .*qwen3"),
         ({"attention_bias": True}, "attention_bias"),
+        ({"is_causal": False}, "is_causal"),
         ({"mlp_bias": True}, "mlp_bias"),
         ({"use_sliding_window": True}, "use_sliding_window"),
         ({"layer_types": ["full_attention", "sliding_attention"]}, "sliding_attention"),
@@ -105,4 +106,24 @@ def test_what_we_cannot_follow_is_refused_by_name(make_oracle, edit_json, tmp_pa
     make_oracle("qwen3_moe").save_pretrained(tmp_path)
     edit_json(tmp_path / "config.json", **changes)
     with pytest.raises(InputError, match=message):
+        load_model(tmp_path)
+
+
+def test_the_outer_original_context_wins(make_oracle, edit_json, tmp_path, logit_error):
+    make_oracle("llama", rope_parameters=YARN).save_pretrained(tmp_path)
+    edit_json(tmp_path / "config.json", original_max_position_embeddings=16)
+    oracle = AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert logit_error(load_model(tmp_path), oracle, torch.randint(61, (1, 20))) < 1e-4
+
+
+def test_deepseek_is_sharpened_only_under_yarn(make_oracle, tmp_path):
+    make_oracle("deepseek_v3", rope_parameters=LLAMA3 | {"mscale_all_dim": 1.0}).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="mscale_all_dim"):
+        load_model(tmp_path)
+
+
+@pytest.mark.parametrize("model_type", ["qwen3_moe", "granitemoe", "deepseek_v3"])
+def test_fused_experts_are_refused_with_the_cause(make_oracle, tmp_path, model_type):
+    make_oracle(model_type).save_pretrained(tmp_path, save_original_format=False)
+    with pytest.raises(InputError, match="save_original_format"):
         load_model(tmp_path)

@@ -29,6 +29,7 @@ FIXED_OPTIONS = {
     "partial_rotary_factor": 1,
     "attention_factor": None,
     "truncate": True,
+    "is_causal": True,
 }
 
 
@@ -48,6 +49,8 @@ def read_architecture(path: Path) -> Architecture:
     if not isinstance(rope, dict):
         raise InputError(f"{path}: rope_parameters or rope_scaling must be a JSON object, not {rope!r}.")
     _refuse_options(config | rope, family, path)
+    if family is DEEPSEEK_V3 and rope.get("mscale_all_dim") and rope.get("rope_type", rope.get("type")) == "llama3":
+        raise InputError(f"{path}: mscale_all_dim is not supported with llama3 RoPE. Use a model with yarn.")
     read_quantization(config, path)  # to refuse it before any weights are fetched
 
     fields = family.implied | {ours: config[theirs] for ours, theirs in family.keys.items()}
@@ -87,10 +90,8 @@ def _refuse_options(options: Json, family: Family, path: Path) -> None:
 def _read_rope(rope: Json, config: Json, path: Path) -> Json:
     options = config | rope
     fields = {"rope_theta": options.get("rope_theta", 10000.0)}
-    stretch = {
-        "factor": rope.get("factor"),
-        "original_context": options.get("original_max_position_embeddings", config["max_position_embeddings"]),
-    }
+    original = (rope | config).get("original_max_position_embeddings")  # here alone, transformers prefers the outer key
+    stretch = {"factor": rope.get("factor"), "original_context": original or config["max_position_embeddings"]}
     match rope.get("rope_type", rope.get("type", "default")):
         case "default":
             return fields

@@ -19,6 +19,7 @@ TOKENIZER_FILES = (
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
+    "additional_chat_templates/*.jinja",
     "tiktoken.model",
 )
 PATIENCE = 10  # seconds for the hub's first answer

@@ -55,6 +55,11 @@ class StoredTensors:
         return stored[rows]
 
     def _missing(self, name: str) -> InputError:
+        if any(other.endswith("experts.gate_up_proj") for other in self.unread):
+            return InputError(
+                f"{self.folder}: its experts are fused, as save_original_format=False writes them, which is not "
+                "supported. Load it in transformers, and call save_pretrained without that option."
+            )
         return InputError(
             f"{self.folder}: the tensor {name} is missing from this {self.model_type} model. Download or save it again."
         )
