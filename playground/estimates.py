@@ -6,6 +6,7 @@ from statistics import fmean
 
 Z_95 = 1.959964
 PRIOR_TASKS = 4  # our choice. It keeps the coverage near 95% on ten tasks, and is forgotten by a hundred
+UNSEEN_TASKS = 2  # our choice. A few tasks that are always or never solved can be missed by the sample
 
 
 def pass_at_k(samples: int, solved: int, k: int) -> float:
@@ -28,10 +29,17 @@ def interval_over_tasks(values: Sequence[float]) -> tuple[float, float]:
     """A 95% interval for the mean of one value in [0, 1] for each task. Samples of a task are not more tasks.
 
     Values between 0 and 1 vary less than coin flips, and so count as more trials in Wilson's interval. A few tasks can
-    agree by chance, so their variance is pulled towards the coin's. For values of 0 and 1 this is plain Wilson.
+    agree by chance, so their variance is pulled towards the coin's. Each bound also allows for unseen tasks at its
+    own extreme. For values of 0 and 1 this is plain Wilson.
     """
     tasks, p = len(values), fmean(values)
     if not 0 < p < 1:
         return wilson(p, tasks)
-    as_flips = math.fsum((value - p) ** 2 for value in values) / (p * (1 - p))
-    return wilson(p, tasks * (tasks + PRIOR_TASKS) / (as_flips + PRIOR_TASKS))
+    flip, squares = p * (1 - p), math.fsum((value - p) ** 2 for value in values)
+    pulled = (squares + PRIOR_TASKS * flip) / (tasks + PRIOR_TASKS)
+
+    def bound(extreme: int) -> float:
+        with_unseen = (squares + UNSEEN_TASKS * (extreme - p) ** 2) / (tasks + UNSEEN_TASKS)
+        return wilson(p, tasks * flip / min(max(pulled, with_unseen), flip))[extreme]
+
+    return bound(0), bound(1)

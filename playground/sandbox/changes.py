@@ -8,14 +8,22 @@ import os
 import re
 from collections.abc import Iterator
 
+# Workspaces record no modes, so a file is executable if it starts as a script, an ELF program or a Mach-O one does.
+PROGRAM_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe")
+
 
 def read_changes(root: str, given: dict[str, bytes], wanted: str, limits: dict) -> dict:
-    """The new and changed files whose paths match `wanted`, and None for each given file that has gone."""
-    present = set(regular_files(root))
+    """The new and changed files whose paths match `wanted`, and None for each given file that has gone.
+
+    `dropped` names the other new files, and all that is neither a regular file nor a folder.
+    """
+    is_regular, is_wanted = dict(entries_of(root)), re.compile(wanted, re.DOTALL).fullmatch
+    present = set(filter(is_regular.get, is_regular))
+    dropped = sorted(path for path in is_regular if path not in present or not (path in given or is_wanted(path)))
     changes: dict[str, bytes | None] = dict.fromkeys(sorted(given.keys() - present))
     room, count, cut = limits["changed_mb"] << 20, limits["changed_files"], False
     # The given files come first, so that a flood of new ones cannot crowd out an edit.
-    for path in sorted(filter(re.compile(wanted, re.DOTALL).fullmatch, present), key=lambda p: (p not in given, p)):
+    for path in sorted(filter(is_wanted, present), key=lambda p: (p not in given, p)):
         with contextlib.suppress(OSError), open(os.open(f"{root}/{path}", os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             size = os.fstat(file.fileno()).st_size
             fits = size <= room and count > 0
@@ -26,10 +34,11 @@ def read_changes(root: str, given: dict[str, bytes], wanted: str, limits: dict) 
                 changes[path], room, count = content, room - size, count - 1
             else:
                 cut = True
-    return {"changes": changes, "changes_cut": cut}
+    return {"changes": changes, "changes_cut": cut, "dropped": dropped}
 
 
-def regular_files(root: str) -> Iterator[str]:
+def entries_of(root: str) -> Iterator[tuple[str, bool]]:
+    """The path of all but folders, and whether it is a regular file."""
     folders = [] if os.path.islink(root) else [""]  # noqa: PTH114
     while folders:
         folder = folders.pop()
@@ -37,5 +46,5 @@ def regular_files(root: str) -> Iterator[str]:
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(f"{folder}{entry.name}/")
-                elif entry.is_file(follow_symlinks=False):
-                    yield folder + entry.name
+                else:
+                    yield folder + entry.name, entry.is_file(follow_symlinks=False)

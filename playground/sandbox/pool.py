@@ -57,6 +57,7 @@ class Result:
     folder: str  # where it ran, now removed
     changes: dict[str, bytes | None] = field(default_factory=dict)  # those asked for; None for a deleted file
     changes_cut: bool = False
+    dropped: list[str] = field(default_factory=list)  # links, and new files that were not asked for
 
 
 @functools.cache

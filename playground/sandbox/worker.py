@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import IO, Any, NoReturn
 
 from . import landlock, linux, seccomp
-from .changes import read_changes
+from .changes import PROGRAM_STARTS, read_changes
 
 TICK = 0.01  # seconds between looks at a running job
 REPORT_BYTES = 64 << 20
@@ -112,7 +112,7 @@ def write_files(root: str, files: dict[str, bytes]) -> None:
     for folder in {path.rpartition("/")[0] for path in files} - {""}:
         os.makedirs(f"{root}/{folder}", exist_ok=True)
     for path, content in files.items():
-        mode = 0o755 if content.startswith(b"#!") else 0o644  # workspaces record no modes
+        mode = 0o755 if content.startswith(PROGRAM_STARTS) else 0o644
         with open(os.open(f"{root}/{path}", os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
             file.write(content)
 

@@ -6,6 +6,7 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,13 +39,16 @@ class Checkout:
         root = Path(folder).expanduser().resolve()
         if not root.is_dir():
             raise InputError(f"{folder}: no such folder. Give the repository's folder as --repo.")
-        listed = [path for path in sorted(set(_not_ignored(root))) if _is_source(root, path)]
-        held_back = {path for path in listed if _is_secret(path) or (root / path).stat().st_size > MAX_FILE_MB << 20}
+        sources = {path for path in _not_ignored(root) if _is_source(root, path)}
+        listed = [path for path in sources if _is_readable(root, path)]
+        held_back = {path for path in listed if is_secret(path) or (root / path).stat().st_size > MAX_FILE_MB << 20}
         chosen = {*listed} - held_back | {path for pattern in include for path in _matching(root, pattern)}
         if held_back := held_back - chosen:
             _warn("The agent will not see these, which look secret or are large. --include adds one", held_back)
         real = {root / path for path in chosen}
         paths = sorted(path for path in chosen if (root / path).resolve() in real)
+        if links := {path for path in sources.difference(paths, held_back) if os.path.islink(root / path)}:  # noqa: PTH114
+            _warn("The agent will not see these links, which lead to no file that it sees", links)
         if (size := sum((root / path).stat().st_size for path in paths) >> 20) > MAX_TOTAL_MB:
             cure = "Give a smaller folder, or list the data in .gitignore"
             raise InputError(f"{folder}: its files hold {size} MB, and the most is {MAX_TOTAL_MB}. {cure}.")
@@ -56,10 +60,29 @@ class Checkout:
         changed = {path for path in {*self.files, *files} if self.files.get(path) != files.get(path)}
         if blocked := {path for path in changed if self._is_blocked(path)}:
             _warn("The diff leaves out the changes to these links, or files that the agent never saw", blocked)
-        paths = sorted(changed - blocked)
+        if ignored := _ignored(self.root, changed - blocked - self.files.keys()):
+            _warn("The diff leaves out these new files, which git ignores", ignored)
+        changed -= blocked | ignored
+        if refused := self._refused(files, changed):
+            _warn("The diff leaves out the changes to these files, which `git apply` would refuse", refused)
+        return self._patch(files, changed - refused), sorted(changed - refused)
+
+    def _patch(self, files: Files, paths: set[str]) -> str:
         before, after = ({path: side[path] for path in paths if path in side} for side in (self.files, files))
         executable = {path for path in before if (self.root / path).stat().st_mode & 0o100}
-        return make_diff(before, after, executable, self.prefix), paths
+        return make_diff(before, after, executable, self.prefix)
+
+    def _refused(self, files: Files, paths: set[str]) -> set[str]:
+        """The changes over which git would refuse the whole patch, as when it converts a file's text first."""
+        if not paths or _applies(self.root, self._patch(files, paths)):
+            return set()
+        gone = paths - files.keys()
+        refused = {path for path in gone if not _applies(self.root, self._patch(files, {path}))}
+        for path in paths - gone:  # a file may need the place of a deleted folder, or the reverse
+            making_way = {old for old in gone if old in folders_of(path) or path in folders_of(old)}
+            if making_way & refused or not _applies(self.root, self._patch(files, {path, *making_way})):
+                refused.add(path)
+        return refused
 
     def _is_blocked(self, path: str) -> bool:
         """Whether git would refuse the change, and with it the whole patch."""
@@ -68,17 +91,28 @@ class Checkout:
             return True
         if path in self.files:
             return not place.is_file()
+        if any(inner.is_symlink() or (inner.is_dir() and not any(inner.iterdir())) for inner in place.rglob("*")):
+            return True  # the folder would outlast its files, which `git apply --check` does not foresee
         in_the_way = [*place.rglob("*"), place, *(self.root / folder for folder in folders_of(path))]
         return any(
             other.is_file() and other.relative_to(self.root).as_posix() not in self.files for other in in_the_way
         )
 
 
+@contextmanager
+def _repository_of(folder: Path) -> Iterator[list[str]]:
+    """Options for git. If the folder is in no repository, or in one that ignores it, its .gitignore still counts."""
+    if _git(folder, *LIST_FILES):
+        yield []
+        return
+    with tempfile.TemporaryDirectory() as empty:
+        _git(Path(empty), "init", "--bare")
+        yield [f"--git-dir={empty}", "--work-tree=."]
+
+
 def _not_ignored(folder: Path) -> Iterator[str]:
-    if not (listing := _git(folder, *LIST_FILES)):  # not a repository, or one ignores it. Its .gitignore still counts
-        with tempfile.TemporaryDirectory() as empty:
-            _git(Path(empty), "init", "--bare")
-            listing = _git(folder, f"--git-dir={empty}", "--work-tree=.", *LIST_FILES)
+    with _repository_of(folder) as options:
+        listing = _git(folder, *options, *LIST_FILES)
     for path in (name.rstrip("/") for name in listing.split("\0")):
         if path in ("", ".") or (folder / path).is_symlink() or not (folder / path).is_dir():
             yield path
@@ -86,10 +120,27 @@ def _not_ignored(folder: Path) -> Iterator[str]:
             yield from (f"{path}/{inner}" for inner in _not_ignored(folder / path))
 
 
-def _git(folder: Path, *arguments: str) -> str:
+def _ignored(folder: Path, paths: set[str]) -> set[str]:
+    names = "".join(f"./{path}\0" for path in paths)  # so that none is taken for a pathspec
+    with _repository_of(folder) as options:
+        listing = _git(folder, *options, "check-ignore", "--no-index", "-z", "--stdin", stdin=names)
+    return paths & {name.removeprefix("./") for name in listing.split("\0")}
+
+
+def _applies(folder: Path, patch: str) -> bool:
+    """It writes nothing. The repository's filters are programs, so they are switched off."""
+    filters = _git(folder, "config", "-z", "--name-only", "--get-regexp", r"^filter\.").split("\0")[:-1]
+    if any("=" in name for name in filters):  # -c cannot spell such a name, so the patch goes unchecked
+        return True
+    off = [word for name in filters for word in ("-c", f"{name}=")]
+    return bool(_git(folder, *off, "apply", "--check", "--numstat", "--whitespace=nowarn", stdin=patch))
+
+
+def _git(folder: Path, *arguments: str, stdin: str = "") -> str:
     """Its output, which is empty if it fails. A repository's settings could otherwise name a program to start."""
+    command = ["git", "-c", "core.fsmonitor=", *arguments]
     try:
-        done = subprocess.run(["git", "-c", "core.fsmonitor=", *arguments], cwd=folder, capture_output=True)
+        done = subprocess.run(command, cwd=folder, input=stdin.encode(), capture_output=True)
     except FileNotFoundError:
         raise InputError("git is needed, to learn which files the repository ignores. Install it.") from None
     return "" if done.returncode else os.fsdecode(done.stdout)
@@ -98,7 +149,7 @@ def _git(folder: Path, *arguments: str) -> str:
 def _is_source(root: Path, path: str) -> bool:
     is_by_product = any(map(LEFT_OUT.fullmatch, path.split("/"))) or "node_modules" in path.split("/")
     is_marked = any((root / folder / mark).exists() for folder in folders_of(path) for mark in MARKS)
-    return not (is_by_product or is_marked) and _is_readable(root, path)
+    return not (is_by_product or is_marked)
 
 
 def _is_readable(root: Path, path: str) -> bool:
@@ -108,7 +159,7 @@ def _is_readable(root: Path, path: str) -> bool:
         return False
 
 
-def _is_secret(path: str) -> bool:
+def is_secret(path: str) -> bool:
     return any(map(SECRET.fullmatch, path.split("/")))
 
 

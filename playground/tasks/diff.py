@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Container, Iterator
 from string import ascii_lowercase, ascii_uppercase
 
+from playground.sandbox.changes import PROGRAM_STARTS
 from playground.tasks.patch import split_lines
 from playground.tasks.workspace import Files, from_bytes, to_bytes
 
@@ -15,7 +16,7 @@ BINARY_LINE = 52  # bytes, as git has it
 
 
 def make_diff(before: Files, after: Files, executable: Container[str] = (), prefix: str = "") -> str:
-    """Workspaces record no modes: `executable` names the old files that are, and a new one is if it starts with #!.
+    """Workspaces record no modes: `executable` names the old files that are, and a new one is if it is a program.
 
     `prefix` goes before each path. The result is valid UTF-8, since other files get a binary patch.
     """
@@ -23,7 +24,7 @@ def make_diff(before: Files, after: Files, executable: Container[str] = (), pref
     for path in sorted({*before, *after}):
         old, new = (to_bytes(files[path]) if path in files else None for files in (before, after))
         if old != new:
-            is_executable = path in executable or (old is None and (new or b"").startswith(b"#!"))
+            is_executable = path in executable or (old is None and (new or b"").startswith(PROGRAM_STARTS))
             lines += _file_diff(prefix + path, old, new, "100755" if is_executable else "100644")
     return "".join(lines)
 

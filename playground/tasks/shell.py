@@ -1,6 +1,5 @@
 """What a shell command printed, and the workspace as it left it."""
 
-import contextlib
 import re
 import shlex
 import shutil
@@ -15,6 +14,7 @@ MAX_COMMAND_BYTES = 100_000  # Linux refuses an argument of 128 kB
 MAX_OUTPUT = 10_000  # characters
 BY_PRODUCT = rf"{LEFT_OUT.pattern}|node_modules|[^/]*\.(egg-info|o|so|jar)|a\.out"
 WORTH_KEEPING = rf"(?!(.*/)?({BY_PRODUCT})(/|$)).*"
+CACHE = re.compile(r"(.*/)?(__pycache__|\.\w+_cache|\.hypothesis)/")  # nobody misses these
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class ShellResult:
     status: int  # the exit status, or minus the signal
     files: Files
     timed_out: bool
+    dropped: tuple[str, ...] = ()  # what the command made that `files` cannot hold, caches aside
 
 
 def programs_of(command: str) -> list[str]:
@@ -37,12 +38,16 @@ def programs_of(command: str) -> list[str]:
 
 def shell_result(result: Result, before: Files) -> ShellResult:
     changes: dict[str, str | bytes] = {}
+    dropped = {re.sub(rf"(?:^|(?<=/))({BY_PRODUCT})/.*", r"\1/", path) for path in result.dropped}
     for path, content in result.changes.items():
-        with contextlib.suppress(ValueError):  # a name that a workspace cannot hold
+        try:
             if content is not None:
                 changes[clean_path(path)] = from_bytes(content)
+        except ValueError:  # a name that a workspace cannot hold
+            dropped.add(path)
     kept = {path: content for path, content in before.items() if result.changes.get(path, b"") is not None}
-    return ShellResult(describe(result), result.status, overlay(kept, changes), result.exceeded == "time")
+    missed = tuple(sorted(path for path in dropped if not CACHE.match(path)))
+    return ShellResult(describe(result), result.status, overlay(kept, changes), result.exceeded == "time", missed)
 
 
 def describe(result: Result) -> str:

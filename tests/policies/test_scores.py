@@ -39,7 +39,17 @@ def test_intervals_cover_the_truth(a, b, tasks, k):
     rng, truth = np.random.default_rng(0), 1 - np.prod([(b + i) / (a + b + i) for i in range(k)])
     estimates = np.array([pass_at_k(8, c, k) for c in range(9)])[rng.binomial(8, rng.beta(a, b, (1000, tasks)))]
     coverage = fmean(low <= truth <= high for low, high in map(interval_over_tasks, estimates.tolist()))
-    assert 0.93 <= coverage <= (0.985 if tasks == 100 else 1)
+    assert 0.93 <= coverage <= (0.99 if tasks == 100 else 1)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "n", "usual", "rare", "share"),
+    [(20, 20, 0.02, 1, 0.1), (30, 50, 0.1, 1, 0.07), (50, 50, 0.02, 1, 0.02), (30, 50, 0.9, 0, 0.1)],
+)
+def test_intervals_cover_the_truth_when_a_few_tasks_are_unlike_the_rest(tasks, n, usual, rare, share):
+    rng, truth = np.random.default_rng(0), share * rare + (1 - share) * usual
+    estimates = rng.binomial(n, np.where(rng.random((1000, tasks)) < share, rare, usual)) / n
+    assert fmean(low <= truth <= high for low, high in map(interval_over_tasks, estimates.tolist())) >= 0.93
 
 
 @pytest.fixture

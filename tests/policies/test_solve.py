@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from playground import InputError, solve
-from playground.tasks import apply_patch, load_tasks
+from playground.tasks import apply_patch, load_tasks, overlay
 from playground.tasks.checkout import Checkout
 from playground.tasks.diff import make_diff
 from playground.tasks.workspace import from_bytes
@@ -199,4 +199,45 @@ def test_an_endpoint_deletes_a_feature_for_tasks_make(playground, mock, tmp_path
     (task,) = load_tasks(tmp_path / "tasks.jsonl")
     assert "by the agent" in task.files["calc.py"] and task.solution == {"calc.py": kept + tax}
     assert "`tax` in `calc.py`" in mock.requests[0]["messages"][0]["content"]
-    assert "hunter2" not in json.dumps(mock.requests)
+    assert "hunter2" not in json.dumps(mock.requests) + (tmp_path / "tasks.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("files", "path", "new"),
+    [
+        ({".gitattributes": "*.txt text eol=crlf", "a.txt": b"caf\xe9\r\ny\r\n"}, "a.txt", b"caf\xe9\r\nz\r\n"),
+        ({".gitattributes": "*.txt working-tree-encoding=UTF-16", "a.txt": "hi".encode("utf-16")}, "a.txt", None),
+        ({".gitattributes": "*.c ident", "a.c": "$Id: abc $\n"}, "a.c", "$Id: abc $\nint y;\n"),
+        ({}, "git~1", "1"),
+        ({"full/x": "1"}, "full", "1"),
+        ({".gitignore": "build/"}, "build/out", "1"),
+        ({".gitignore": "*.log"}, ":a b.log", "1"),
+    ],
+)
+def test_what_git_refuses_or_ignores_is_named_and_the_rest_applies(repo, caplog, files, path, new):
+    git(write(repo, files | {"swap/x": "1"}), "init")
+    (repo / "full" / "empty").mkdir(parents=True)
+    checkout, rest = Checkout.read(repo), {"calc.py": "new\n", "swap": "now a file"}
+    diff, changed = checkout.diff(overlay(checkout.files, rest | {path: new}))
+    assert path not in changed and repr(path) in caplog.text
+    git(repo, "apply", stdin=diff.encode())
+    assert read(repo).items() >= rest.items()
+
+
+def test_checking_a_diff_starts_no_filter(repo):
+    git(write(repo, {".gitattributes": "* filter=mine"}), "init")
+    git(repo, "config", "filter.mine.clean", "touch started; cat")
+    git(repo, "config", "filter.mine.required", "true")
+    checkout = Checkout.read(repo)
+    assert checkout.diff(checkout.files | {"calc.py": "new\n"})[1] == ["calc.py"] and not (repo / "started").exists()
+
+
+def test_programs_run_and_what_is_not_kept_is_told(mock, repo, caplog):
+    (repo / "folder").symlink_to(write(repo / "lib", {"m.py": ""}))
+    make = "cp /bin/ls ls; ln -s ls link; mkdir -p a/node_modules __pycache__; touch a/node_modules/{x,y} __pycache__/z"
+    mock.says([("shell", {"command": make}), ("shell", {"command": "test -x ls"})], "Done.")
+    solution = solve("big", repo, "Go.", [f"remote.url={mock.url}"])
+    made, ran, _ = (turn.result for turn in solution.episode.turns)
+    assert made.endswith(": 'a/node_modules/', 'link']") and "'folder'" in caplog.text
+    if sys.platform == "linux":
+        assert ran == "ok" and "new file mode 100755" in solution.diff

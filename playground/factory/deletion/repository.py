@@ -1,6 +1,7 @@
 """A repository with nothing deleted yet, and the tests that it is known to pass."""
 
 import io
+import logging
 import re
 import tokenize
 from dataclasses import dataclass
@@ -11,8 +12,11 @@ from playground.errors import InputError
 from playground.factory.deletion.graph import Graph
 from playground.factory.deletion.settings import Settings
 from playground.tasks import Files
+from playground.tasks.checkout import is_secret
 from playground.tasks.task import HARNESS, TEST_CODE
 from playground.tasks.workspace import read_folder
+
+log = logging.getLogger(__name__)
 
 BUILT = ("build", "dist")  # each holds a second copy of the code
 MAX_BYTES = 50 << 20
@@ -65,6 +69,9 @@ def read_repository(folder: Path, task_file: Path | None = None) -> Files:
         files.pop(task_file.resolve().relative_to(folder.resolve()).as_posix(), None)
     built = tuple(f"{top}/" for top in BUILT if f"{top}/__init__.py" not in files)
     files = {path: content for path, content in files.items() if not path.startswith(built)}
+    if secrets := sorted(filter(is_secret, files)):
+        log.warning("The tasks leave out these files, which look secret: %s", ", ".join(map(repr, secrets)))
+        files = {path: content for path, content in files.items() if path not in secrets}
     if (size := sum(map(len, files.values()))) > MAX_BYTES:
         largest = max(files, key=lambda path: len(files[path]))
         problem = f"its files hold {size >> 20} MB, and each task would carry them all. The largest is {largest}"
