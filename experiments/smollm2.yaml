@@ -7,9 +7,9 @@ optimizer: {algorithm: adamw, weight_decay: 0, qk_clip: null}
 
 # It is shown the form of calls and notes, and the planted flaws. It gets no lessons in following hints.
 warm_start: {steps: 32, episodes: 4, lr: 3e-4, lessons: 0}
-rl: {steps: 10, groups: 3, group_size: 4, lr: 6e-5, warmup: 0, decay: 0.5}
-reward: {length: 5e-3}
-feedback: {weight: 2, teacher_rate: 0.5} # the KL is a mean over a call's 30 tokens, of which one is at fault
+rl: {steps: 8, groups: 3, group_size: 4, lr: 2e-5, warmup: 0, decay: 0.5}
+reward: {terms: [outcome, length, bad_tool]}
+feedback: {weight: 0.1} # keep the teacher frozen: a hint draws it to any listed tool, and a moving one drifts to `finish`
 
 agent:
   system: You are a coding agent.

@@ -215,7 +215,7 @@ def training_tensors(module: ComposerModule) -> dict[str, Tensor]:
 
 def restore(module: ComposerModule, checkpoint: Path, state: RunState) -> None:
     """Put the module back as it was in the middle of its stage."""
-    create_state(module.optimizer)
+    create_state(module.model, module.optimizer, state.optimizer)
     load_tensors(checkpoint, training_tensors(module))
     restore_values(module.model, module.optimizer, state.optimizer)
     module.stage.load_state_dict(state.stage_state)

@@ -2,14 +2,14 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from playground.agent.episode_file import save_episodes
 from playground.agent.rollout import is_harmless, open_grader, uses_grader
 from playground.config import Config, load_config
-from playground.config.loading import Overrides
+from playground.config.loading import Overrides, key_of, one_by_one
 from playground.errors import InputError
 from playground.evaluate import Evaluator, Scores
 from playground.factory.recordings import task_digest
@@ -31,14 +31,14 @@ CHOOSE_TASKS = {"eval.tasks", "eval.count", "rl.tasks", "toy.levels", "generator
 
 
 def evaluate_model(
-    model: str | Path, overrides: Sequence[str] = (), *, episodes: str | Path | None = None, training: bool = False
+    model: str | Path, overrides: Overrides = (), *, episodes: str | Path | None = None, training: bool = False
 ) -> Scores:
     """Score a MODEL on held-out tasks. Its run folder supplies the config and the tasks, and overrides go on top.
 
     `episodes` is a file to write them all to. With `training`, it plays the tasks that are not held out.
     """
     config, source = policy_config(model, overrides)
-    changed = {override.partition("=")[0] for override in overrides}
+    changed = set(map(key_of, one_by_one(overrides)))
     tasks = stored_tasks(config, source.run if source else None, changed, training)
     if episodes:
         _check_episode_file(Path(episodes), config)
@@ -62,15 +62,16 @@ def evaluate_model(
 
 
 def policy_config(
-    model: str | Path, overrides: Sequence[str], defaults: Sequence[str] = (), roomy: bool = False
+    model: str | Path, overrides: Overrides, defaults: Sequence[str] = (), roomy: bool = False
 ) -> tuple[Config, Source | None]:
     """The config to play a MODEL under, and where its weights are. A model at an endpoint has no source.
 
     A model that is not a toy gets larger caps than the toy's, unless it has a run's own and `roomy` is not asked for.
     """
-    if fixed := sorted(override.partition("=")[0] for override in overrides if override.startswith("model")):
+    overrides = one_by_one(overrides)
+    if fixed := sorted(key for key in map(key_of, overrides) if key.startswith("model")):
         raise InputError(f"{fixed[0]}: a trained model's architecture cannot be overridden. Leave the key out.")
-    if load_config(None, [override for override in overrides if override.strip().startswith("remote")]).remote.url:
+    if load_config(None, [override for override in overrides if key_of(override).startswith("remote")]).remote.url:
         return load_config(None, [*roomy_defaults(None), *defaults, *overrides]), None
     source = Source.find(model)
     caps = roomy_defaults(source) if roomy or not source.run else []
@@ -88,8 +89,9 @@ def _check_episode_file(path: Path, config: Config) -> None:
 
 def stored_config(source: Source, overrides: Overrides = ()) -> Config:
     """The config of a model's run, in which only built-ins and what the overrides name can ever be imported."""
-    listed = [overrides] if isinstance(overrides, str | Mapping) else overrides
-    config = load_config(source.run.config if source.run else None, [*NOT_INHERITED, *listed], trust=False)
+    config = load_config(
+        source.run.config if source.run else None, [*NOT_INHERITED, *one_by_one(overrides)], trust=False
+    )
     if foreign := [term for term in config.reward.terms if term.sealed and term.home]:  # no measure depends on them
         log.info("The run's own reward terms are not imported, and add nothing to rewards: %r", foreign)
         terms = tuple(term for term in config.reward.terms if not (term.sealed and term.home))

@@ -2,11 +2,12 @@
 
 import codecs
 import io
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from playground.errors import InputError
 
@@ -60,3 +61,16 @@ def write_text(path: Path, text: str) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+def json_line(value: Any) -> str:
+    """A line of a JSON Lines file. Plug-ins put tensors, NumPy's numbers and sets among the values."""
+
+    def plain(other: Any) -> Any:
+        if isinstance(other, set | frozenset):
+            return sorted(other, key=repr)
+        if not hasattr(other, "tolist"):
+            raise InputError(f"Cannot store {other!r:.60} as JSON. Keep `info` and metrics to numbers, text and lists.")
+        return other.tolist()
+
+    return json.dumps(value, default=plain) + "\n"

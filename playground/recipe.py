@@ -24,7 +24,6 @@ from playground.config.schema import TOY_MODEL, ModelConfig, StageName
 from playground.corpus.mix import Corpus
 from playground.evaluate import Evaluator
 from playground.factory import demonstrations
-from playground.factory.curriculum import open_curriculum
 from playground.factory.supply import TaskSupply
 from playground.factory.toy.text import transcripts
 from playground.files import read_text, write_text
@@ -40,7 +39,7 @@ from playground.runs.checkpoint import RunState, read_state
 from playground.runs.fingerprint import content_hash, fingerprint, refuse_changes, tasks_hash
 from playground.runs.folder import RunFolder
 from playground.runs.models import Source, check_vocabulary, load_tokenizer
-from playground.stages.losses import check_names
+from playground.stages import rehearsal
 from playground.stages.pretrain import Pretrain
 from playground.stages.rl import RL
 from playground.stages.stage import Stage
@@ -58,8 +57,9 @@ def run(config: Config, out: str | Path) -> dict[str, Any]:
     """Run `config` in the folder `out`, or resume it there. Returns what it writes to `summary.json`."""
     started = time.monotonic()
     plugins.versions(config)
-    check_names(config)
+    rehearsal.check_names(config)
     world, corpus, tasks = World.launched(config), Corpus(config), TaskSupply(config)
+    rehearsal.check_tasks(config, tasks)
     folder = RunFolder(out)
     with open_grader(config, trusted=_is_toy(config, tasks)) as grader, ExitStack() as stack:
         if tasks.is_coding:
@@ -98,7 +98,10 @@ class Run:
         if set(config.stages) - {"pretrain"}:
             self.agent.warn_of_long_prompts(tasks.from_files)
             self.agent.warn_of_long_context(architecture)
-            self._rehearse()
+        if "warm_start" in config.stages:
+            self.warm_start.demonstration(config.seed)
+        if "rl" in config.stages:
+            rehearsal.rehearse_rl(self.agent, tasks)
         self.monitor = Monitor(self.config, open_reviewer(self.config, world)) if "rl" in config.stages else None
         self.callbacks = {
             name: self._build(each, Callback) for name, each in plugins.load_all(config, "callbacks").items()
@@ -153,13 +156,6 @@ class Run:
             hooks.append(callbacks.Logs(folder, state))
         fit(module, [*hooks, callbacks.Checkpoints(folder, state, started, self.callbacks)], logger, folder.path)
 
-    def _rehearse(self) -> None:
-        """Use the generator, the environment and the script once, so that a fault in one shows now."""
-        if "warm_start" in self.config.stages:
-            self.warm_start.demonstration(self.config.seed)
-        if "rl" in self.config.stages:
-            self.agent.start(open_curriculum(self.tasks, lambda *_: None).draw(0))
-
     def _build(self, plugin: plugins.Loaded, kind: type[T]) -> T:
         if not isinstance(built := plugin(folder=self.folder.path), kind):
             raise plugin.fault(f"gave {built!r:.60}")
@@ -170,8 +166,13 @@ class Run:
         if not self.config.logger:
             yield None
             return
-        logger = self._build(plugins.load(self.config, "logger"), Logger)  # type: ignore[type-abstract]
-        logger.log_hyperparams(flatten(self.config.model_dump(mode="json")))
+        plugin = plugins.load(self.config, "logger")
+        try:
+            logger = self._build(plugin, Logger)  # type: ignore[type-abstract]
+            getattr(logger, "experiment", None)
+            logger.log_hyperparams(flatten(self.config.model_dump(mode="json")))
+        except TypeError as error:  # Lightning passes unknown arguments on, and they fail at first use
+            raise plugin.fault(f"failed: {error}") from error
         try:
             yield logger
         finally:
@@ -223,7 +224,7 @@ class Run:
     def _hash_inputs(self) -> dict[str, Any]:
         config, contents = self.config, plugins.versions(self.config)
         writers = plugins.load_all(config, "feedback.writers").values()
-        contents["warm_start.lesson_writers"] = [each.version for each in writers if hasattr(each.target, "lessons")]
+        contents["warm_start.lesson_writers"] = [each.version for each in writers if each.attribute("lessons")]
         if config.pretrain.corpus:
             contents["pretrain.corpus"] = content_hash(self.corpus.content())
         if path := config.warm_start.demonstrations:

@@ -8,13 +8,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from playground.agent.episode import Episode
 from playground.errors import InputError
-from playground.files import open_text, write_text
+from playground.files import json_line, open_text, write_text
 
 EPISODE = TypeAdapter(Episode)
 
 
 def save_episodes(episodes: Iterable[Episode], path: Path) -> None:
-    write_text(path, "".join(json.dumps(EPISODE.dump_python(episode)) + "\n" for episode in episodes))
+    write_text(path, "".join(json_line(EPISODE.dump_python(episode)) for episode in episodes))
 
 
 def read_episodes(path: Path) -> list[Episode]:

@@ -18,3 +18,8 @@ def length(episode: Episode, environment: Environment, config: Config) -> float:
     settings = config.reward
     tokens = episode.sampled_tokens + settings.tool_output * sum(turn.result_tokens for turn in episode.turns)
     return -settings.length * length_cost(tokens, settings.length_k, settings.length_q)
+
+
+def bad_tool(episode: Episode, environment: Environment, cost: float = 0.5) -> float:
+    """A penalty for calling a tool that does not exist. It is not among the default terms."""
+    return -cost * episode.called_missing_tool

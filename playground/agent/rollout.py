@@ -14,6 +14,7 @@ from playground.agent.episode import Episode, Outcome
 from playground.agent.loop import Environment, Loop, Policy, Reply, Request, Watch, agent_loop, play
 from playground.agent.tools import Tool, as_method
 from playground.config.schema import AgentConfig, Config
+from playground.errors import InputError
 from playground.model.architecture import Architecture
 from playground.model.sampler import Sampler, sample
 from playground.model.transformer import Transformer
@@ -106,7 +107,7 @@ class Agent:
 
     @property
     def demonstrates(self) -> bool:
-        return hasattr(self.environment.target, "demonstrate")
+        return self.environment.attribute("demonstrate") is not None
 
     def equip(self, task: Task) -> tuple[Environment, dict[str, Tool]]:
         """A fresh environment, and `agent.tools` bound to it."""
@@ -132,6 +133,10 @@ class Agent:
             raise self.environment.fault(f"judged with {episode.outcome!r:.60}, and not an Outcome(solved, terms)")
         episode.outcome = episode.outcome.plain()
         for name, term in self.reward_terms.items():
+            if name in episode.outcome.terms:
+                raise InputError(
+                    f"reward.terms: the environment already has a term called {name}. Rename {term.plugin}."
+                )
             episode.rewards[name] = term.number(term(episode, environment))
         episode.reward = sum(episode.rewards.values(), 0.0)
         return episode

@@ -8,8 +8,12 @@ import sys
 
 import typer
 
-from playground.cli import export, make, models, monitor, runs, solve, tasks
+from playground.cli import export, make, models, monitor, solve
 from playground.cli.common import is_first_rank, printable
+from playground.cli.models import evaluate
+from playground.cli.runs import plan, report, run, tokenize
+from playground.cli.tasks import app as tasks_app
+from playground.cli.tasks import grade  # noqa: F401
 from playground.errors import InputError, Stopped
 
 app = typer.Typer(
@@ -19,14 +23,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (runs.run, runs.report, runs.tokenize, runs.plan, export.export):
+for command in (run, report, tokenize, plan, export.export, monitor.monitor, models.compare, solve.solve):
     app.command()(command)
-app.command()(monitor.monitor)
-app.command("eval")(models.evaluate)
-app.command()(models.compare)
-app.command()(solve.solve)
-tasks.app.command()(make.make)
-app.add_typer(tasks.app, name="tasks")
+app.command("eval")(evaluate)
+tasks_app.command()(make.make)
+app.add_typer(tasks_app, name="tasks")
 
 
 def main() -> None:

@@ -43,9 +43,8 @@ def load_config(path: str | Path | None = None, overrides: Overrides = (), *, tr
     if not trust:
         layers = [{key: value for key, value in layer.items() if _plain(key)[0] != "remote"} for layer in layers]
         layers = [_map_plugins(layer, _seal) for layer in layers]
-    listed = [overrides] if isinstance(overrides, str | Mapping) else overrides
     first_override = len(layers)
-    layers += [_read_override(override) if isinstance(override, str) else _read_dict(override) for override in listed]
+    layers += [_read_override(each) if isinstance(each, str) else _read_dict(each) for each in one_by_one(overrides)]
     tree, settings = Config().model_dump(), []
     for layer in layers:
         for key, (value, place) in layer.items():
@@ -67,6 +66,19 @@ def _mark_chosen(config: Config, layers: list[Settings], first_override: int) ->
     named = [{name for key in layer if key[0] == "model" for name in key[1:2]} for layer in later]
     marked = config.model.model_fields_set
     marked &= {name for names in named if names != marked for name in names}
+
+
+def one_by_one(overrides: Overrides) -> list[str | Mapping[str, Any]]:
+    """The same overrides, with a dict of its own for each key of a dict."""
+    single: list[str | Mapping[str, Any]] = []
+    for each in [overrides] if isinstance(overrides, str | Mapping) else overrides:
+        single += [each] if isinstance(each, str) else [{key: value} for key, value in flatten(each).items()]
+    return single
+
+
+def key_of(override: str | Mapping[str, Any]) -> str:
+    """The key that one of `one_by_one`'s sets."""
+    return override.partition("=")[0].strip() if isinstance(override, str) else next(iter(override))
 
 
 def dump_config(config: Config) -> str:

@@ -1,6 +1,8 @@
 """How a config names a plug-in, and what each kind of plug-in is called with. Nothing here imports one."""
 
 import ast
+import inspect
+import math
 import re
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -36,7 +38,11 @@ KINDS = {
     ),
     "agent.tools": Kind("a tool", ("environment",), "str", (), _within("agent.shell", "shell")),
     "reward.terms": Kind(
-        "a reward term", ("episode", "environment"), "float", (), _within("agent.rewards", "outcome", "length")
+        "a reward term",
+        ("episode", "environment"),
+        "float",
+        (),
+        _within("agent.rewards", "outcome", "length", "bad_tool"),
     ),
     "feedback.writers": Kind(
         "a hint writer",
@@ -71,9 +77,13 @@ class Plugin(str):
 
     @classmethod
     def of(cls, target: Any) -> Self:
+        """Only a plain function or class can be found again by its name. Anything else is said to be in `__main__`."""
         named = target.func if isinstance(target, partial) else target
         named = named if hasattr(named, "__qualname__") else type(named)
-        plugin = cls(f"{named.__module__}:{named.__qualname__}")
+        home = named.__module__ if named is target and not inspect.ismethod(target) else "__main__"
+        given = target.keywords if isinstance(target, partial) else {}
+        shown = [f"{key}={value!r}" for key, value in given.items() if _is_literal(value)]
+        plugin = cls(f"{home}:{named.__qualname__}" + (f"({', '.join(shown)})" if shown else ""))
         plugin.target = target
         return plugin
 
@@ -136,6 +146,10 @@ def plugin_for(key: str) -> GetPydanticSchema:
 
 def _stored(plugin: Plugin, info: core_schema.SerializationInfo) -> str:
     return str(plugin) if info.mode_is_json() else plugin
+
+
+def _is_literal(value: Any) -> bool:
+    return type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value))
 
 
 def _literal(node: ast.expr) -> Any:

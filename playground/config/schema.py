@@ -24,7 +24,7 @@ STAGES: tuple[StageName, ...] = get_args(StageName)
 
 class ModelConfig(Architecture):
     source: str | None = None
-    """A run folder, checkpoint, Hugging Face folder or hub name to start from. It sets the architecture and tokenizer."""
+    """A run folder, checkpoint, Hugging Face folder or hub name to start from, with its architecture and tokenizer."""
 
     @property
     def architecture(self) -> Architecture:
@@ -160,7 +160,7 @@ class RLConfig(StageConfig):
 
 class RewardConfig(Section):
     terms: tuple[Annotated[Plugin, plugin_for("reward.terms")], ...] = (Plugin("outcome"), Plugin("length"))
-    """Plug-ins whose sum is the reward. The keys below weigh the two that are built in."""
+    """Plug-ins whose sum is the reward. The keys below weigh `outcome` and `length`."""
     tests: Weight = 0.3
     """Times the share of the required tests that pass."""
     lint: Weight = 0.1

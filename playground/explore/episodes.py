@@ -59,6 +59,8 @@ class Episodes(list[ShownEpisode]):
 
 def load_episodes(run: str | Path, source: str = "*") -> Episodes:
     """A run's episodes in the order of play. `source` picks files of `rollouts/`: "rl-*", or "after_rl-greedy"."""
+    if not isinstance(run, str | Path):
+        raise InputError(f"`load_episodes` takes one run folder, not {run!r:.60}.")
     results = Results(run)
     names = [name for name in results.folder.episode_files() if fnmatchcase(name, source)]
     if not names and source != "*":

@@ -31,12 +31,15 @@ def load_metrics(runs: Runs) -> pd.DataFrame:
 def plot_runs(runs: Runs, metrics: str | Sequence[str] = ("reward", "success"), stage: str = "rl") -> Figure:
     """A panel for each metric, and in it a curve for each run."""
     labelled, names = _labelled(runs), [metrics] if isinstance(metrics, str) else list(metrics)
-    logged = {name for results in labelled.values() for line in results.lines.get(stage, []) for name in line}
+    lines = [line for results in labelled.values() for line in results.lines.get(stage, [])]
+    logged = {name for line in lines for name, value in line.items() if isinstance(value, int | float)}
     if not logged:
         raise InputError(f"None of these runs has logged a step of {stage!r}. The stages are {', '.join(STAGE_NAMES)}.")
     for name in set(names) - logged:
         guesses = difflib.get_close_matches(name, logged, cutoff=0.4) or ["loss"]
-        raise InputError(f"None of these runs has logged {name!r} in {stage}. Try {' or '.join(guesses)}.")
+        raise InputError(
+            f"None of these runs has logged a number called {name!r} in {stage}. Try {' or '.join(guesses)}."
+        )
 
     axes = draw.panels(-(-len(names) // COLUMNS), min(len(names), COLUMNS), height=2.9)
     for panel, name in zip(axes, names, strict=False):

@@ -10,7 +10,7 @@ from playground.agent.chat import Chat
 from playground.agent.episode import Episode, ToolCall
 from playground.agent.hints import Hint
 from playground.agent.rollout import Agent
-from playground.config.loading import Overrides
+from playground.config.loading import Overrides, key_of, one_by_one
 from playground.errors import InputError
 from playground.eval_command import grader_for, stored_config, stored_tasks
 from playground.explore.episodes import ShownEpisode
@@ -33,7 +33,7 @@ def rollout(
     model, source, chat = _open(model)
     config = stored_config(source, overrides)
     if not isinstance(task, Task):
-        task = _held_out(stored_tasks(config, source.run), task)
+        task = _held_out(stored_tasks(config, source.run, set(map(key_of, one_by_one(overrides)))), task)
     with grader_for(config, [task], model.architecture) as grader:
         agent = Agent(config, chat, grader, World(model.device))
         agent.warn_of_long_prompts([task])
@@ -64,6 +64,8 @@ class Probe:
 @torch.no_grad()
 def probe(model: Model, episode: Episode, turn: int, hint: str, better: str | ToolCall | None = None) -> Probe:
     """Put `hint` before the episode's turn number `turn`, as training would, and compare the two predictions."""
+    if not (isinstance(episode, Episode) and isinstance(hint, str)):
+        raise InputError("`probe` takes one episode, such as episodes[0], the number of a turn, and the hint's text.")
     transformer, _, chat = _open(model)
     chosen = episode.turns[Hint(turn, hint).within(episode).turn]
     context, tokens = episode.context(chosen), episode.tokens(chosen)

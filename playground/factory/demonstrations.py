@@ -37,7 +37,7 @@ class Demonstrations:
         self.is_toy = in_toy_world and not self.config.warm_start.demonstrations
         writers = load_all(self.config, "feedback.writers").values()
         self.lessons: list[Lessons] = [draw_lesson] if self.is_toy or (in_toy_world and agent.chat.is_toy) else []
-        self.lessons += [partial(_lesson_from, writer) for writer in writers if hasattr(writer.target, "lessons")]
+        self.lessons += [partial(_lesson_from, writer) for writer in writers if writer.attribute("lessons")]
 
     @cached_property
     def recorded(self) -> list[Episode]:
@@ -70,11 +70,11 @@ class Demonstrations:
 
 def scripted_episode(agent: Agent, task: Task, rng: Random) -> Episode | None:
     """The task as its script plays it, unscored. None if there is no script for it."""
-    if agent.demonstrates:
-        environment, loop = agent.start(task)
+    environment, loop = agent.start(task)
+    if hasattr(environment, "demonstrate"):
         return play(loop, _own_policy(environment, agent.chat, rng))
     script = plain_script(task) if toy.is_toy(task) else solution_script(task)
-    return agent.play(task, script.policy(agent.chat), score=False) if script else None
+    return play(loop, script.policy(agent.chat)) if script else None
 
 
 def transcripts(agent: Agent, tasks: TaskSupply, episodes: int = 400) -> Iterator[str]:
@@ -117,7 +117,7 @@ def _own_policy(environment: Environment | Any, chat: Chat, rng: Random) -> Poli
 
 def _lesson_from(writer: Loaded, episode: Episode, rng: Random) -> Hint | None:
     try:
-        lessons = list(writer.target.lessons(episode, rng) or [])
+        lessons = list(writer.attribute("lessons")(episode, rng) or [])
     except TypeError as error:
         raise writer.fault(f"has `lessons`, which must work as lessons(episode, rng) -> Hints ({error})") from error
     if not all(isinstance(lesson, Hint) and lesson.better is not None for lesson in lessons):

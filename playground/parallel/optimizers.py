@@ -1,5 +1,6 @@
 """Building the optimizer that `optimizer.algorithm` names, for a model that may be sharded."""
 
+import inspect
 from collections import defaultdict
 from typing import Any
 
@@ -47,6 +48,8 @@ def optimizer_for(model: Transformer, config: Config, world: World, lr: float = 
         raise build.fault(f"failed: {error}") from error
     if not isinstance(optimizer, Optimizer):
         raise build.fault(f"returned {optimizer!r:.60}")
+    if not inspect.signature(optimizer.step).parameters.keys() & {"closure", "kwargs"}:
+        raise build.fault("has a `step` that takes no `closure`. Lightning needs step(self, closure=None)")
     return optimizer
 
 

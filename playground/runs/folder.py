@@ -17,7 +17,7 @@ from playground.agent.episode_file import EPISODE as EPISODE
 from playground.agent.episode_file import save_episodes
 from playground.config.schema import STAGES
 from playground.errors import InputError
-from playground.files import RUN_MARK, read_text, write_text
+from playground.files import RUN_MARK, json_line, read_text, write_text
 from playground.runs.checkpoint import RunState, delete_checkpoint
 
 log = logging.getLogger(__name__)
@@ -101,7 +101,7 @@ class RunFolder:
 
     def add_metrics(self, metrics: dict[str, Any]) -> None:
         with self.metrics.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(metrics) + "\n")
+            file.write(json_line(metrics))
 
     def sync_metrics(self) -> None:
         """A checkpoint counts the lines before it, so they must reach the disk first."""

@@ -1,5 +1,6 @@
 """Any optimizer's state, in the checkpoint's two forms: named tensors, and plain values for JSON."""
 
+import hashlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch.optim import Optimizer
 from playground.errors import InputError
 
 PLAIN = bool | int | float | str | None
+LAYOUT, MOST_STEPS = "layout", 100
 
 
 def state_tensors(model: nn.Module, optimizer: Optimizer) -> dict[str, Tensor]:
@@ -23,6 +25,7 @@ def state_values(model: nn.Module, optimizer: Optimizer) -> dict[str, Any]:
         if not isinstance(value, PLAIN):
             cure = "Keep the state in tensors and numbers, or in lists and dicts of them"
             raise InputError(f"optimizer.algorithm: cannot save {name}, which is a {type(value).__name__}. {cure}.")
+    values[LAYOUT] = _layout(model, optimizer)
     return values | {name: group[key] for name, group, key in _counters(model, optimizer)}
 
 
@@ -32,14 +35,22 @@ def restore_values(model: nn.Module, optimizer: Optimizer, values: dict[str, Any
             owner[key] = values[name]
 
 
-def create_state(optimizer: Optimizer) -> None:
-    """Most optimizers make their state in their first step. Take one, before a checkpoint overwrites all it did."""
-    if not any(optimizer.state.values()):
+def create_state(model: nn.Module, optimizer: Optimizer, values: dict[str, Any]) -> None:
+    """Most optimizers make their state as they step. Step until it has the saved form, for a checkpoint to fill."""
+    for _ in range(MOST_STEPS):
+        if values.get(LAYOUT) in (None, _layout(model, optimizer)):
+            return
         for group in optimizer.param_groups:
             for parameter in group["params"]:
                 parameter.grad = torch.ones_like(parameter)
         optimizer.step()
         optimizer.zero_grad()
+    raise InputError("optimizer.algorithm: cannot resume, because its state keeps changing form. Give it a fixed one.")
+
+
+def _layout(model: nn.Module, optimizer: Optimizer) -> str:
+    slots = [(name, getattr(owner[key], "shape", ())) for name, owner, key in _slots(model, optimizer)]
+    return hashlib.sha256(repr(sorted(slots)).encode()).hexdigest()[:16]
 
 
 def _slots(model: nn.Module, optimizer: Optimizer) -> Iterator[tuple[str, Any, Any]]:

@@ -46,15 +46,6 @@ def policy_loss(logprobs: Tensor, columns: Columns, config: Config) -> Tensor:
     return clipped_policy_loss(own, columns.sampled_logprobs, columns.weights, rl.clip_low, rl.clip_high)
 
 
-def check_names(config: Config) -> None:
-    """A plug-in's loss is logged under its name, so it must not take one of ours."""
-    taken = {*AVERAGED_OVER, *AVERAGED_OVER.values(), "loss", "lr", "step", "stage", "reward", "success", "grad_norm"}
-    for stage in config.stages:
-        for name, loss in load_all(config, f"{stage}.losses").items():
-            if loss.plugin.home and name in taken - {"next_token_loss", "policy_loss"}:
-                raise InputError(f"{stage}.losses: {name} is already the name of a metric. Rename {loss.plugin}.")
-
-
 def at_trained_tokens(
     distributions: Tensor, columns: Columns, config: Config, losses: Mapping[str, Loaded] | None = None
 ) -> Values:
@@ -83,4 +74,6 @@ def _per_token(loss: Loaded, distributions: Tensor, columns: Columns) -> Tensor:
     if not isinstance(values, Tensor) or values.shape != (len(columns),):
         found = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else f"a {type(values).__name__}"
         raise loss.fault(f"gave {found}, and not one value for each of the {len(columns)} tokens")
+    if distributions.requires_grad and not values.requires_grad:
+        raise loss.fault("gave values with no gradient, which would teach nothing. Compute them from `logprobs`")
     return values

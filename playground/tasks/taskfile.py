@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from playground.errors import InputError
-from playground.files import read_text, write_text
+from playground.files import json_line, read_text, write_text
 from playground.tasks.runners.plain import TEST_FILE
 from playground.tasks.task import FORMAT, Task
 from playground.tasks.workspace import folders_of, to_bytes
@@ -50,7 +50,7 @@ def save_tasks(tasks: Iterable[Task], path: str | Path) -> None:
             fields["repo"] = os.path.relpath(task.repo.resolve(), Path(path).parent.resolve())
         if task.python and "/" in task.python:
             fields["python"] = str(Path(task.python).absolute())
-        lines.append(json.dumps({"id": task.id, "prompt": task.prompt, "files": {}, "tests": {}} | fields) + "\n")
+        lines.append(json_line({"id": task.id, "prompt": task.prompt, "files": {}, "tests": {}} | fields))
     write_text(Path(path), "".join(lines))
 
 

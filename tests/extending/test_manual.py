@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,8 +10,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from playground import load_config, load_episodes, load_metrics, load_tasks, run
+from playground import load_config, load_episodes, load_metrics, load_tasks, run, tool_call
+from playground.agent.loop import Reply
+from playground.factory.toy import make_task
 from playground.plugins import load_all
+from playground.stages.teacher import find_hinted_turns
 
 
 @pytest.fixture
@@ -42,13 +46,24 @@ def test_the_reward_term_the_advantage_and_the_notebook_lines(follow, page):
     assert list(Path("runs/own").rglob("*.ckpt"))
 
 
-def test_the_hint_writer(follow):
-    metrics, _ = follow("untested")
-    assert metrics["faults/untested"].notna().all()
+def played(make_agent, name, *turns):
+    agent, script = make_agent(), iter(turns)
+    roomy = ["agent.max_episode_tokens=99", "agent.context=400"]
+    agent = replace(agent, config=load_config(f"runs/{name}/config.yaml", roomy))
+    return agent.play(make_task("api", 1, 0), lambda _: Reply(agent.chat.write(next(script)))), agent.config
 
 
-def test_the_tool(follow):
-    assert all("count" in episode.tools for episode in follow("count")[1])
+def test_the_hint_writer(follow, make_agent):
+    assert follow("untested")[0]["faults/untested"].notna().all()
+    write, finish = tool_call("write", path="a.py", text=""), tool_call("finish")
+    for turns, hinted in [((write, finish), [1]), ((write, tool_call("test"), finish), [])]:
+        episode, config = played(make_agent, "untested", *turns)
+        assert [turn.hint.turn for turn in find_hinted_turns([episode], load_all(config, "feedback.writers"))] == hinted
+
+
+def test_the_tool(follow, make_agent):
+    follow("count")
+    assert played(make_agent, "count", tool_call("count", text="SENT = []"), "")[0].turns[0].result == "3"
 
 
 def test_the_generator(follow):

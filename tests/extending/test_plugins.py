@@ -5,7 +5,9 @@ import subprocess
 from functools import partial
 from pathlib import Path
 from random import Random
+from types import MappingProxyType
 
+import numpy as np
 import pytest
 import torch
 from lightning import Callback
@@ -15,6 +17,8 @@ from playground import (
     ComposerModule,
     Hint,
     InputError,
+    Outcome,
+    Task,
     launch,
     load_config,
     load_episodes,
@@ -33,8 +37,9 @@ from playground.eval_command import evaluate_model
 from playground.factory.supply import TaskSupply
 from playground.factory.toy import make_task
 from playground.parallel.launch import accelerate_command
-from playground.plugins import load_all
+from playground.plugins import load, load_all, versions
 from playground.report import write_report
+from playground.runs.fingerprint import fingerprint, refuse_changes
 from playground.stages.rl import RL
 from playground.stages.warm_start import WarmStart
 
@@ -81,7 +86,7 @@ class Mine(CodingEnvironment):
 
 
 class Counting(torch.optim.Optimizer):
-    "Its state is made late, and has a number, a nested tensor and a counter in each group."
+    "Its state is made late, and has a number, a list that grows and a counter in each group."
 
     def __init__(self, groups, lr):
         super().__init__(groups, {"lr": lr, "calls": 0})
@@ -91,9 +96,9 @@ class Counting(torch.optim.Optimizer):
         for group in self.param_groups:
             group["calls"] += 1
             for p in group["params"]:
-                state = self.state[p] = self.state[p] or {"n": 0, "sums": [torch.zeros_like(p)]}
-                state["n"] += 1
-                p -= group["lr"] * state["sums"][0].add_(p.grad) / (state["n"] + group["calls"])
+                state = self.state[p] = self.state[p] or {"n": 0, "last": []}
+                state["n"], state["last"] = state["n"] + 1, [*state["last"][-2:], p.grad.clone()]
+                p -= group["lr"] * sum(state["last"][1:], state["last"][0]) / (state["n"] + group["calls"])
 
 
 class StopOnce(Callback):
@@ -111,6 +116,41 @@ class StopOnce(Callback):
 
     def load_state_dict(self, state):
         self.seen = state["seen"].item()
+
+
+def forgetful(episode, weight=0.1):
+    return weight
+
+
+def goal(episode, environment):
+    return 1
+
+
+def add(a: int, b: int = 0):
+    return a + b
+
+
+def difficulty(logprobs, columns):
+    return logprobs.sum(-1)
+
+
+def unseeded(seed, counter=[]):
+    counter.append(seed)
+    return make_task("api", 1, len(counter))
+
+
+def untestable(seed):
+    return make_task("api", 1, seed).model_copy(update={"tests": {}})
+
+
+class Blind(CodingEnvironment):
+    def judge(self):
+        pass
+
+
+class Unclosed(torch.optim.SGD):
+    def step(self):
+        pass
 
 
 number = 3
@@ -154,8 +194,17 @@ def assert_same_runs(a, b):
         ("reward.terms+=ideas.py:turns(2)", "must be named"),
         ("reward.terms+=ideas.py:turns(each=open('x'))", "be literals"),
         ("reward.terms=[ideas.py:turns(a=1, b=2)]", "put quotes around"),
-        ("reward.terms+=turns", "one of outcome, length, or module:name"),
+        ("reward.terms+=turns", "one of outcome, length, bad_tool, or module:name"),
         ("reward.terms+=__main__:turns", "Save it in a file"),
+        ("reward.terms+=ideas.py:forgetful", "would get the environment as `weight`"),
+        ("reward.terms+=ideas.py:goal", "already has a term called goal"),
+        ("agent.tools+=ideas.py:add", "would get the environment as `a`"),
+        ("rl.losses+=ideas.py:difficulty", "already the name of a metric"),
+        ("generator=ideas.py:unseeded", "different tasks for one seed"),
+        ("generator=ideas.py:untestable", "no `tests`"),
+        ("environment=ideas.py:Blind", "does not take the episode"),
+        ("optimizer.algorithm=ideas.py:Unclosed", "takes no `closure`"),
+        ("logger=tensorboard(nme='x')", "nme"),
         ("rl.advantage+=ideas.py:sign", "is not a list"),
         ("rl.advantage=ideas.py:turns", r"turns\(rewards\) -> list\[float\]"),
         ("feedback.writers=[styel]", "missing_tool, style, communication"),
@@ -183,6 +232,7 @@ def test_a_wrong_plugin_is_refused_before_any_step(tiny, start, override, messag
         ({"reward.terms+": lambda episode, environment: float("nan")}, "gave nan"),
         ({"rl.advantage": lambda rewards: rewards[1:]}, "one number for each of 2"),
         ({"rl.losses+": lambda logprobs, columns: logprobs.mean()}, r"gave shape \(\)"),
+        ({"rl.losses+": lambda logprobs, columns: columns.weights}, "no gradient"),
         ({"feedback.writers+": lambda episode: ["Think."]}, r"must yield Hint\(turn, text\)"),
         ({"feedback.writers+": lambda episode: [Hint(99, "Think.")]}, "for turn 99"),
     ],
@@ -289,6 +339,123 @@ def test_a_plugin_may_move_but_not_change(from_start, ideas):
     for changed in ("ideas.py:turns", "moved.py:turns(each=1)"):
         with pytest.raises(InputError, match=r"reward\.terms: was"):
             run(from_start(f"reward.terms+={changed}"), "out")
+
+
+EDITABLE = """
+import functools, torch
+
+def helper():
+    return 10
+
+def decorated(function):
+    return lambda *arguments: function(*arguments)
+
+class Base:
+    scale = 11
+
+    @property
+    def size(self):
+        return 12 + helper()
+
+class Thing(Base):
+    def __init__(self, rewards=None):
+        self.weight = 13
+
+    @torch.no_grad()
+    def step(self, rewards):
+        return 14
+
+    @staticmethod
+    def other():
+        return 15
+
+    def __call__(self, rewards):
+        pass
+
+def make(weight):
+    return lambda rewards: weight
+
+@decorated
+@functools.cache
+def wrapped(rewards):
+    return 16
+
+closure, instance, method = make(17), Thing(), Thing().step
+weighted = lambda weights, rewards: 0
+bound = functools.partial(weighted, [18])
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers"),
+    [
+        ("Thing", range(10, 16)),
+        ("instance", [13]),
+        ("method", [13, 14]),
+        ("wrapped", [16]),
+        ("closure", [17]),
+        ("bound", [18]),
+    ],
+)
+def test_any_edit_to_a_plugins_code_changes_its_version(name, numbers):
+    def version(code):
+        Path("edited.py").write_text(code)
+        return versions(load_config(None, [f"rl.advantage=edited.py:{name}"]))["rl.advantage"]
+
+    assert version(EDITABLE) == version(f"# moved down\n{EDITABLE}\nunrelated = 1")
+    assert all(version(EDITABLE) != version(EDITABLE.replace(str(number), "99")) for number in numbers)
+
+
+def test_a_run_from_before_a_key_existed_had_its_default():
+    contents = {"warm_start.lesson_writers": []}
+    done = {"rl": {key: x for key, x in fingerprint(load_config(), "rl", contents).items() if key != "rl.advantage"}}
+    refuse_changes(done, load_config(), contents, "old")
+    with pytest.raises(InputError, match=r"rl\.advantage: was mean"):
+        refuse_changes(done, load_config(None, ["rl.advantage=ideas.py:sign"]), contents, "old")
+
+
+def test_an_object_is_never_taken_for_the_bare_name_in_another_process():
+    config = load_config(None, {"optimizer.algorithm": partial(torch.optim.SGD, momentum=0.9)})
+    Path("dumped.yaml").write_text(dump_config(config))
+    assert "SGD(momentum=0.9)" in Path("dumped.yaml").read_text()
+    with pytest.raises(InputError, match="Save it in a file"):
+        versions(load_config("dumped.yaml"))
+
+
+def test_each_folders_plugin_imports_its_own_neighbour():
+    for number in (1, 2):
+        Path(str(number)).mkdir()
+        Path(f"{number}/neighbour.py").write_text(f"VALUE = {number}")
+        Path(f"{number}/idea.py").write_text("from neighbour import VALUE\nidea = lambda rewards: VALUE")
+    assert [load(load_config(None, f"rl.advantage={n}/idea.py:idea"), "rl.advantage")([]) for n in (1, 2)] == [1, 2]
+
+
+def test_lessons_get_the_writers_arguments(make_agent):
+    def writer(episode, text="A"):
+        return []
+
+    writer.lessons = lambda episode, rng, text="A": [Hint(0, text, "Done")]
+    agent = make_agent({"feedback.writers": [partial(writer, text="Bee")]}, "warm_start.lessons=1")
+    assert any(
+        "Bee" in agent.chat.decode(WarmStart(agent).demonstration(seed).segments[-1].tokens) for seed in range(9)
+    )
+
+
+def test_an_environment_made_by_a_function_in_a_cell(from_start):
+    class Echo:
+        tools = MappingProxyType({})
+
+        def judge(self, episode):
+            return Outcome(np.True_, {"score": np.float32(2)}, {"seen": {1}})
+
+        def demonstrate(self, rng):
+            return "Yes"
+
+    own = {"environment": lambda task: Echo()}
+    tasks = {"generator": lambda seed: Task(id=str(seed), prompt="Say yes.", info={"n": np.int64(seed)})}
+    run(from_start(own, tasks, "stages=[warm_start,rl]"), "out")
+    assert evaluate_model("out", own)["success"] == 1
+    assert load_episodes("out")[0].outcome.info == {"seen": [1]}
 
 
 def test_objects_from_a_notebook(from_start):
