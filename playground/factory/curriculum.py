@@ -11,7 +11,7 @@ from functools import partial
 from itertools import accumulate, combinations, islice
 from random import Random
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -19,7 +19,7 @@ from playground.errors import InputError
 from playground.factory import toy
 from playground.factory.deletion import is_deletion
 from playground.factory.generated import draw_training
-from playground.factory.supply import TaskSupply
+from playground.factory.supply import TaskSupply, features
 from playground.factory.toy.tasks import HARDEST
 from playground.seeds import seed_at
 from playground.tasks import Task
@@ -49,8 +49,10 @@ class CurriculumState(BaseModel):
     """By pool. A pool is a task of a file, or a level of a generator."""
     hardest: dict[str, int] = {}
     """The level that each generated family has been raised to."""
-    pairs: list[tuple[str, str, bool]] = []
-    """The tasks that have been combined, and whether that gave a task."""
+    tried: list[tuple[str, str]] = []
+    """The pairs of tasks that have been combined, with or without success."""
+    created: list[tuple[str, dict[str, Any]]] = []
+    """Each new task with its parent's id. A file that is the same as the parent's is stored as `true`."""
     set_aside: list[str] = []
 
 
@@ -145,9 +147,8 @@ class Files(Curriculum):
     def __init__(self, supply: TaskSupply, state: CurriculumState, combine: Combine) -> None:
         super().__init__(supply, state)
         self.combine, self.tasks = combine, {task.id: task for task in supply.training}
-        for first, second, worked in state.pairs:
-            if worked and not self._add(first, second):
-                raise InputError(f"The tasks {first} and {second} no longer combine, as they did. Check their tests.")
+        for parent, fields in state.created:
+            self.tasks[fields["id"]] = _expand(fields, self.tasks[parent])
         if self.settings.mode == "create" and not any(map(is_deletion, supply.training)):
             log.warning("Only tasks from `tasks make` can be combined, so the curriculum will select and not create.")
 
@@ -172,18 +173,35 @@ class Files(Curriculum):
             for name in sorted(levels[level])
             if self.state.records[name].rate >= self.settings.mastered and level < self.settings.hardest
         ]
-        tried = {(first, second) for first, second, _ in self.state.pairs}
-        for pair in islice((pair for pair in combinations(solved, 2) if pair not in tried), PAIRS_TRIED):
-            self.state.pairs.append((*pair, worked := self._add(*pair)))
-            if worked:
+        tried, parts = set(self.state.tried), {name: features(self.tasks[name]) for name in solved}
+        pairs = ((a, b) for a, b in combinations(solved, 2) if (a, b) not in tried and _both_add(parts[a], parts[b]))
+        for first, second in islice(pairs, PAIRS_TRIED):
+            self.state.tried.append((first, second))
+            task = self.combine(self.tasks[first], self.tasks[second])
+            if task and task.id not in self.tasks and not features(task) & self.supply.held_out_features:
+                self.state.created.append((first, _shrink(task, self.tasks[first])))
+                self.tasks[task.id] = task
                 return
 
-    def _add(self, first: str, second: str) -> bool:
-        task = self.combine(self.tasks[first], self.tasks[second])
-        if task is None or task.id in self.tasks or any(task.id == other.id for other in self.supply.held_out):
-            return False
-        self.tasks[task.id] = task
-        return True
+
+def _both_add(first: set[tuple[str, str]], second: set[tuple[str, str]]) -> bool:
+    """Whether they are features of one repository, and neither holds the other."""
+    return bool(first - second and second - first) and len({repository for repository, _ in first | second}) == 1
+
+
+def _shrink(task: Task, parent: Task) -> dict[str, Any]:
+    fields, old = task.model_dump(mode="json"), parent.model_dump(mode="json")
+    for key in ("files", "tests"):
+        fields[key] = {path: old[key].get(path, False) == text or text for path, text in fields[key].items()}
+    return fields
+
+
+def _expand(fields: dict[str, Any], parent: Task) -> Task:
+    old = parent.model_dump(mode="json")
+    whole = {
+        key: {path: old[key][path] if x is True else x for path, x in fields[key].items()} for key in ("files", "tests")
+    }
+    return Task(**fields | whole)
 
 
 def open_curriculum(supply: TaskSupply, combine: Combine, state: CurriculumState | None = None) -> Curriculum:

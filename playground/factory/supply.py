@@ -7,6 +7,7 @@ from random import Random
 
 from playground.agent.rollout import uses_grader
 from playground.config import Config
+from playground.factory.deletion import is_deletion
 from playground.factory.generated import content, draw_held_out, draw_training
 from playground.plugins import Loaded, load
 from playground.seeds import seed_at
@@ -15,6 +16,11 @@ from playground.tasks import Task, load_tasks
 log = logging.getLogger(__name__)
 
 HELD_OUT_ONE_IN = 5
+
+
+def features(task: Task) -> set[tuple[str, str]]:
+    """What a task from `tasks make` has had deleted, as (repository, name)."""
+    return {(task.info["digest"], name) for name in task.info["feature"]} if is_deletion(task) else set()
 
 
 class TaskSupply:
@@ -36,6 +42,10 @@ class TaskSupply:
         if self._held_out is not None:
             return self._held_out
         return draw_held_out(self.generate, self.config.eval.count, self.config.seed)
+
+    @property
+    def held_out_features(self) -> set[tuple[str, str]]:
+        return {feature for task in self._held_out or [] for feature in features(task)}
 
     def draw(self, index: int) -> Task:
         """The run's `index`-th training task. A file is walked through in a new order each time round."""
@@ -67,11 +77,21 @@ class TaskSupply:
         if self._held_out is None:
             self._held_out = [task for task in self.training if seed_at(task.id) % HELD_OUT_ONE_IN == 0]
         digests = {content(task) for task in self._held_out}  # a copy under another id is held out too
-        if rest := [task for task in self.training if content(task) not in digests]:
+        held_out_features = self.held_out_features
+        rest = [task for task in self.training if content(task) not in digests]
+        if rest := [task for task in rest if not features(task) & held_out_features]:
             self.training = rest
+            if {repo for task in rest for repo, _ in features(task)} & {repo for repo, _ in held_out_features}:
+                log.warning(
+                    "The held-out tasks come from a repository that RL trains on, so the agent can read their answers "
+                    "in its training workspaces. For a clean score, make eval.tasks from another repository."
+                )
         elif given:
             self.overlaps = True
-            log.warning("Every task in %s is in eval.tasks too, so the scores are NOT held-out scores.", path)
+            log.warning(
+                "Every task in %s overlaps one in eval.tasks, so the scores are NOT held-out scores.",
+                path,
+            )
         else:
             log.warning("%s has too few tasks to hold any out, so there will be no scores. Set eval.tasks.", path)
             self._held_out = []

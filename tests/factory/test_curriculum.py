@@ -15,6 +15,7 @@ from playground.factory.curriculum import CurriculumState, Played, open_curricul
 from playground.factory.deletion import combine, make_tasks
 from playground.factory.supply import TaskSupply
 from playground.runs.checkpoint import read_state
+from playground.tasks import save_tasks
 
 LEVELS = "toy.levels={refactor: 3, api: 0, test_writing: 0, navigation: 0}"
 
@@ -80,28 +81,48 @@ def test_a_generator_needs_a_difficulty_to_be_steered():
         curriculum("curriculum.mode=select", {"generator": lambda seed: toy.make_task("api", 1, seed)})
 
 
-def test_mastered_deletions_are_combined_and_come_back_on_resume(tmp_path, toy_grader):
-    (repo := tmp_path / "repo").mkdir()
-    names = {"double": 2, "triple": 3, "tenfold": 10, "negate": -1}
-    for name, factor in names.items():
+@pytest.fixture(scope="module")
+def deletions(tmp_path_factory, toy_grader):
+    """A folder with tasks for three features in train.jsonl, and for a fourth in held.jsonl."""
+    (repo := (folder := tmp_path_factory.mktemp("deletions")) / "repo").mkdir()
+    (repo / "logo.png").write_bytes(b"\x89PNG\xff")
+    for name, factor in {"double": 2, "triple": 3, "tenfold": 10, "negate": -1}.items():
         (repo / f"{name}.py").write_text(f'def {name}(x):\n    """Scale x."""\n    y = x * {factor}\n    return y\n')
-        (repo / f"test_{name}.py").write_text(
-            f"import {name}\n\ndef test_it():\n    assert {name}.{name}(1) == {factor}\n"
-        )
-    tasks = make_tasks(repo, 4, tmp_path / "tasks.jsonl", toy_grader).tasks
-    keys = [f"rl.tasks={tmp_path}/tasks.jsonl", f"eval.tasks={tmp_path}/tasks.jsonl", "curriculum.mode=create"]
+        test = f"import {name}\n\ndef test_it():\n    assert {name}.{name}(1) == {factor}\n"
+        (repo / f"test_{name}.py").write_text(test)
+    held, *train = make_tasks(repo, 4, folder / "tasks.jsonl", toy_grader).tasks
+    save_tasks([*train, combine(held, train[0], toy_grader)], folder / "train.jsonl")
+    save_tasks([held], folder / "held.jsonl")
+    return [f"rl.tasks={folder}/train.jsonl", f"eval.tasks={folder}/held.jsonl", "curriculum.mode=create"]
 
-    creating = curriculum(*keys, grader=toy_grader)
+
+def test_mastered_deletions_are_combined_and_come_back_without_running_tests(deletions, toy_grader, caplog):
+    creating = curriculum(*deletions, grader=toy_grader)
+    tasks = creating.supply.training
+    assert len(tasks) == 3 and "another repository" in caplog.text  # the fourth holds the held-out feature
     creating.update([Played(task.id, 2, 8) for task in tasks])
-    assert len(creating.pools()) == 4
+    assert len(creating.pools()) == 3
     for _ in range(2):
         creating.update([Played(task.id, 24, 24) for task in tasks])
-    made = [creating.tasks[name] for name in creating.pools()[4:]]
+    made = [creating.tasks[name] for name in creating.pools()[3:]]
     assert len(made) == 2 and all(task.difficulty > max(t.difficulty for t in tasks) for task in made)
     assert all(len(task.solution) == 2 and toy_grader.grade(task, task.files | task.solution).solved for task in made)
 
-    resumed = curriculum(*keys, state=CurriculumState(**creating.state.model_dump(mode="json")), grader=toy_grader)
+    resumed = curriculum(*deletions, state=CurriculumState.model_validate_json(creating.state.model_dump_json()))
+    assert resumed.tasks == creating.tasks
     assert [resumed.draw(i) for i in range(20)] == [creating.draw(i) for i in range(20)]
+
+
+def test_a_run_on_deletions_resumes_with_the_tasks_that_it_created(deletions, tmp_path):
+    config = lambda *more: growing(*deletions, "rl.steps=6", "rl.groups=3", "agent.context=999", *more)  # noqa: E731
+    own = f"environment={__file__}:LenientCoding"
+    run(config(own), whole := tmp_path / "whole")
+    with pytest.raises(Stopped):
+        run(config(own, f"callbacks+={__file__}:StopAtFour"), halves := tmp_path / "halves")
+    assert read_state(halves / "checkpoints/rl-000004").stage_state["created"]
+    run(config(own), halves)
+    columns = ["loss", "difficulty", "grad_norm"]
+    assert load_metrics(whole)[columns].equals(load_metrics(halves)[columns])
 
 
 def copying(seed, difficulty):
@@ -118,6 +139,11 @@ class Lenient:
     def judge(self, episode):
         passed = sum(episode.tokens(episode.turns[0])) % 6 > 0
         return Outcome(passed, {"goal": passed})
+
+
+class LenientCoding(Lenient):
+    def __init__(self, task, grader):
+        super().__init__(task)
 
 
 class StopAtFour(Callback):
