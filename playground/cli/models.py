@@ -13,12 +13,12 @@ def evaluate(
     model: Model,
     overrides: Overrides = None,
     tasks: Annotated[Path | None, typer.Option(help="A task file. The default is the run's held-out tasks.")] = None,
+    as_json: Json = False,
     url: Url = None,
     episodes: Annotated[Path | None, typer.Option(help="Write every episode to this file.")] = None,
     training: Annotated[
         bool, typer.Option("--training", help="Play the tasks that are not held out, to collect demonstrations.")
     ] = False,
-    as_json: Json = False,
 ) -> None:
     """Score a model on held-out tasks."""
     with output(as_json) as show:
