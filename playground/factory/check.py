@@ -57,8 +57,16 @@ def problems(task: Task, grader: Grader) -> Iterator[str]:
         grader.check([task])
     if passing := [test for test in task.fail_to_pass if untouched.tests.get(test) == "passed"]:
         yield f"{passing[0]} passes on the untouched workspace. Move it from fail_to_pass to pass_to_pass."
+    failing = [] if untouched.timed_out else [test for test in untouched.required if untouched.tests[test] != "passed"]
+    if broken := [test for test in failing if covers(task.pass_to_pass, test) and not covers(task.fail_to_pass, test)]:
+        yield f"{broken[0]} does not pass on the untouched workspace. Move it from pass_to_pass to fail_to_pass."
     if task.solution and grade(empty_solution(task)).solved:
         yield "An empty solution passes. Add a test of what the missing code does."
+
+
+def covers(nodes: Sequence[str], test: str) -> bool:
+    """A folder, a file, a class or a parametrised function stands for the tests inside it."""
+    return any(test == node or test.startswith((f"{node}::", f"{node}[", f"{node}/")) for node in nodes)
 
 
 def empty_solution(task: Task) -> dict[str, str | None]:

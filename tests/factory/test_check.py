@@ -28,6 +28,8 @@ def make(**fields):
         ({"files": {"calc.py": RIGHT}, "solution": {}}, "The untouched workspace passes"),
         ({"fail_to_pass": ["test_calc.py::test_zero", "test_calc.py::test_two"]}, "test_zero passes on the untouched"),
         ({"files": {}, "tests": {"test_calc.py": "import calc\ndef test(): calc.add(1, 1)"}}, "An empty solution"),
+        ({"pass_to_pass": ["test_calc.py::test_two"]}, "test_two does not pass on the untouched"),
+        ({"pass_to_pass": ["test_calc.py"]}, "test_two does not pass on the untouched"),
         ({"python": "/absent/python"}, "no interpreter"),
     ],
 )
@@ -39,6 +41,7 @@ def test_each_fault_is_explained(toy_grader, fields, problem):
 def test_sound_tasks(toy_grader):
     question = {"test_answer.py": f"def test(): assert open({FINAL_MESSAGE!r}).read() == '42'"}
     tasks = [make(), make(solution={}), make(tests=question, solution={FINAL_MESSAGE: "42"})]
+    tasks.append(make(fail_to_pass=["test_calc.py::test_two"], pass_to_pass=["test_calc.py"]))
     for task in [*tasks, *(make_task(family, level, 0) for family in FAMILIES for level in (1, 2))]:
         assert check_task(task, toy_grader).ok, task.id
 

@@ -17,6 +17,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
 
 from playground.factory.leaks import find_leaks, unpack
 from playground.factory.toy.tasks import FAMILIES, make_task
@@ -73,6 +76,8 @@ COPIES = {
     "markdown": f"How it was:\n\n```python\n{FEATURE}```\n",
     "diff": "".join(difflib.unified_diff(FULL.splitlines(True), KEPT.splitlines(True))),
     "notebook": json.dumps({"cells": [{"source": FEATURE.splitlines(True)}]}, indent=1),
+    "highlighted": highlight(FULL, PythonLexer(), HtmlFormatter()),
+    "numbered page": highlight(FULL.replace("round(", "round(\n"), PythonLexer(), HtmlFormatter(linenos="inline")),
     "utf-16": FULL.encode("utf-16"),
     "gzip": gzip.compress(FULL.encode()),
     "bzip2": bz2.compress(FULL.encode()),
@@ -89,6 +94,27 @@ def test_copies(kind):
 @pytest.mark.parametrize("kind", ["commented", "other names"])
 def test_a_copy_in_the_file_itself(kind):
     assert leaks({}, old=KEPT + COPIES[kind], new=FULL + COPIES[kind]) == ["shop/cart.py"]
+
+
+STUB = "def total_price(items):\n    raise NotImplementedError\n"
+DROPPED = {
+    "string": f"{STUB}OLD = r'''\n{FEATURE}'''\n",
+    "string in the stub": f"{STUB}    old = r'''\n{FEATURE}'''\n",
+    "docstring": f"def other():\n    r'''Once:\n{textwrap.indent(FEATURE, '    ')}'''\n",
+    "dead branch": f"if False:\n{textwrap.indent(FEATURE, '    ')}",
+    "private twin": FEATURE.replace("total_price", "_old"),
+    "twin of a stub": STUB + COPIES["other names"],
+}
+
+
+@pytest.mark.parametrize("kind", DROPPED)
+def test_a_copy_that_the_solution_drops(kind):
+    assert leaks({}, old=KEPT + DROPPED[kind]) == ["shop/cart.py"]
+
+
+def test_unrelated_dead_code_is_no_leak():
+    dead = "if False:\n    def f(a, b):\n        return sorted(a + b)[0] + len(a) * len(b) - sum(a) / sum(b)\n"
+    assert leaks({}, old=KEPT + dead, new=FULL + dead) == []
 
 
 def test_a_one_line_fix_is_found_but_not_the_faulty_version():

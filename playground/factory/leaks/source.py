@@ -7,10 +7,12 @@ missing code's own name. Under another name it must be exact, its variables asid
 import ast
 import difflib
 import functools
+import html
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from playground.factory.leaks.inert import split_inert
 from playground.factory.reference import Definition, Edit, Names, code_of, definitions, parse
 
 CLOSE = 0.8  # the share of the missing lines that a close copy holds. This and the sizes below are guesses
@@ -21,6 +23,8 @@ TOKEN = re.compile(r"[^\W\d]\w*|0x[\da-fA-F]+|\d+\.?\d*(?:[eE][-+]?\d+)?|[-+*/%<
 NOISE = re.compile(r"""\\+[nrt]|\b[rbfuRBFU]{1,2}(?=\\*["'])""")  # escapes, as in a notebook, and string prefixes
 MARGIN = re.compile(r"^[-+]|^\s*(#+|//+|>+)", re.MULTILINE)  # of a diff, a comment or a quotation
 COMMENT = re.compile(r"(^|\s)(#|//\s).*")
+LINE_NUMBER = re.compile(r"^[^\S\n]*(\S+:)?\d+", re.MULTILINE)  # of a listing, or of grep with its file's name
+LINE_BREAK, TAG = re.compile(r"<br\s*/?>|</(p|div|tr|li)>"), re.compile(r"</?[a-zA-Z][^<>]*>")
 IMPORT = re.compile(r"\s*(import|from|package|use|#include)\b")
 
 
@@ -35,6 +39,7 @@ class Piece:
     names: Names = ()
     reach: int = 0  # how far after its name a copy may extend, with its docstrings and comments
     shape: str = ""
+    is_stubbed: bool = False  # whether the workspace has something by its name
 
     def is_in(self, text: str) -> bool:
         if not self.names:
@@ -51,6 +56,8 @@ class Piece:
 
 
 def missing_pieces(edit: Edit) -> list[Piece]:
+    if edit.is_python:  # what never runs is as good as missing
+        edit = Edit(edit.path, split_inert(edit.old)[0], split_inert(edit.new)[0])
     return list(missing_definitions(edit)) or list(missing_lines(edit))
 
 
@@ -62,10 +69,12 @@ def missing_definitions(edit: Edit) -> Iterator[Piece]:
         if names[:-1] in new_classes or (isinstance(node, ast.ClassDef) and before):
             continue  # a new class is one piece, and the methods of an old one are a piece each
         lines = [tokens(line) for statement in node.body for line in code_of(statement).split("\n")]
-        known = tokens("\n".join(map(code_of, before)))
-        if new := [line for line in lines if size(line) and line not in known]:
+        old = [line for each in before for line in code_of(each).split("\n")]
+        known = tokens("\n".join(line for line in old if "\\n" not in line))  # a long string may be a copy
+        kept = set(map(tokens, old))
+        if new := [line for line in lines if size(line) and line not in known and line not in kept]:
             reach = 2 * len("".join(edit.new.split("\n")[node.lineno - 1 : node.end_lineno])) + 500
-            yield Piece(edit.path, ".".join(names), new, joined(lines), names, reach, shape(node))
+            yield Piece(edit.path, ".".join(names), new, joined(lines), names, reach, shape(node), bool(before))
 
 
 def missing_lines(edit: Edit) -> Iterator[Piece]:
@@ -94,15 +103,37 @@ def copied_piece(pieces: list[Piece], data: bytes) -> str | None:
 def surviving_piece(pieces: list[Piece], path: str, old: str, new: str) -> str | None:
     """`copied_piece` for a file that the solution edits. Code that it moves or renames is no leak."""
     comments = tokens(MARGIN.sub("", "\n".join(re.findall(r"^\s*(?:#|//).*", old, re.MULTILINE))))
+    inert = split_inert(old)[1] if path.endswith(".py") else []
     for piece in pieces:
         if piece.path == path:
             found = size(*piece.lines) >= LEAST and piece.share_in(comments) >= CLOSE
+            found = found or has_twin(piece, unused_shapes(old, piece) - shapes(new))
         else:
             found = all(any(map(piece.is_in, readings(text))) for text in (old, new))
+        found = found or any(is_quoted(piece, text) for text in inert if len(text) > 2 * LEAST)
         # Sibling classes often share a method word for word, and that is the repository's own design.
         if found or (len(piece.names) == 1 and has_twin(piece, shapes(old) & shapes(new))):
             return f"a copy of {piece.label} of {piece.path}"
     return None
+
+
+def is_quoted(piece: Piece, text: str) -> bool:
+    """Prose may well spell out a short expression, so that counts only under the definition's own header."""
+    is_notable = size(*piece.lines) >= NOTABLE
+    return has_twin(piece, shapes(text)) or any(
+        piece.is_in(reading) or (is_notable and piece.share_in(reading) >= CLOSE) for reading in readings(text)
+    )
+
+
+def unused_shapes(source: str, piece: Piece) -> frozenset[tuple[Names, str]]:
+    """Twins that nothing mentions. A public one with no stub beside it is waiting to be renamed, and is left out."""
+    return frozenset(
+        (names, other)
+        for names, other in shapes(source)
+        if other == piece.shape
+        and (piece.is_stubbed or names[-1].startswith("_"))
+        and len(re.findall(rf"\b{names[-1]}\b", source)) == 1
+    )
 
 
 def has_twin(piece: Piece, others: frozenset[tuple[Names, str]]) -> bool:
@@ -111,8 +142,11 @@ def has_twin(piece: Piece, others: frozenset[tuple[Names, str]]) -> bool:
 
 @functools.lru_cache(maxsize=1024)  # the tasks of one repository share most of their files
 def readings(text: str) -> set[str]:
-    """The tokens of `text` without its comments, and with them read as code."""
-    return {tokens(COMMENT.sub("", text)), tokens(COMMENT.sub("", MARGIN.sub("", text))), tokens(text)}
+    """The tokens of `text` without its comments and with them read as code: as it is, and as a page or a listing."""
+    shown = html.unescape(TAG.sub("", LINE_BREAK.sub("\n", text))) if "</" in text or "<br" in text else text
+    forms = {text, shown, LINE_NUMBER.sub("", shown)}
+    codes = {code for form in forms for code in (form, COMMENT.sub("", form), COMMENT.sub("", MARGIN.sub("", form)))}
+    return set(map(tokens, codes))
 
 
 @functools.lru_cache(maxsize=1024)
