@@ -19,6 +19,7 @@ from playground.cli import app
 from playground.errors import InputError
 from playground.factory.check import check_task
 from playground.factory.deletion import combine, is_deletion, make_tasks
+from playground.factory.deletion.repository import without_by_products
 from playground.factory.script import Script, Step
 from playground.tasks import Grader, Task, load_tasks, overlay
 from playground.tasks.workspace import read_folder, to_bytes
@@ -314,3 +315,60 @@ def test_an_agent_deletes_under_the_same_checks(tmp_path, grader, make_agent, wr
         (task,) = make_tasks(repo, 1, tmp_path / "tasks.jsonl", grader, play=remove).tasks
         assert task.files["calc.py"] == writes["calc.py"] and "test_rate" in task.files["test_calc.py"]
         assert task.fail_to_pass == ["test_calc.py::test_tax"] and check_task(task, grader).ok
+
+
+def test_by_products_and_coverage_pages_are_left_out(tmp_path, grader):
+    repo = write(tmp_path / "repo", CALC | {"node_modules/a.js": "", "calc.egg-info/PKG-INFO": ""})
+    for command in (["run", "calc.py"], ["html"], ["html", "-d", "report"]):
+        subprocess.run([sys.executable, "-m", "coverage", *command], cwd=repo, check=True, capture_output=True)
+    tasks = make_tasks(repo, 2, tmp_path / "tasks.jsonl", grader).tasks
+    assert {path.partition("/")[0] for task in tasks for path in task.files} == {*CALC, "pytest.ini", "report"}
+    assert [task for task in tasks if "/tax" in task.id and "owed" not in str(task.files)]
+
+
+def test_by_products_that_the_code_needs_stay():
+    files = {"a.py": "from importlib.metadata import version", "src/a.egg-info/PKG-INFO": ""}
+    assert without_by_products(files | {"web/node_modules/b.js": ""}) == files
+
+
+def test_fields_and_members_are_described_and_unrelated_tests_are_never_taken(tmp_path, grader):
+    source = """
+        import dataclasses, enum
+
+        class Status(enum.Enum):
+            OPEN = "open"
+            def shout(self): return self.value.upper()
+
+        @dataclasses.dataclass
+        class Item:
+            sku: str
+            tags: list = dataclasses.field(default_factory=lambda: [41])
+            _seen = 0
+            def label(self): return self.sku + "!"
+
+        class Size(enum.Enum):
+            BIG = 3
+            def twice(self): return 2 * self.value
+    """
+    tests = """
+        import pytest
+        from models import Item, Size, Status
+
+        @pytest.mark.parametrize("status", [Status.OPEN])
+        def test_status(status): assert status.shout() == "OPEN"
+        def test_item(): assert Item("a").label() == "a!"
+        def test_size(): assert Size.BIG.twice() == 6
+    """
+    repo = write(tmp_path / "repo", {"models.py": source, "test_models.py": tests})
+    made = make_tasks(repo, 5, tmp_path / "tasks.jsonl", grader)
+    tasks = {task.info["feature"][0].partition("::")[2]: task for task in made.tasks}
+    assert "Status" not in tasks and made.rejected == {"other tests break": 1}
+    assert "BIG = 3" in tasks["Size"].prompt
+    prompt = tasks["Item"].prompt
+    assert "sku: str" in prompt and "tags: list" in prompt and "41" not in prompt and "_seen" not in prompt
+
+
+@pytest.mark.parametrize("out", ["repo", "repo/calc.py/tasks.jsonl", "x" * 300])
+def test_a_bad_place_for_the_tasks_is_refused_before_any_test_runs(tmp_path, out):
+    with pytest.raises(InputError, match="--out"):
+        make_tasks(write(tmp_path / "repo", CALC), 1, tmp_path / out, grader=None)

@@ -1,6 +1,7 @@
 """Makes tasks from a repository, and saves each as soon as it is verified."""
 
 import logging
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -53,6 +54,7 @@ def make_tasks(
     """
     folder, out = Path(repo), Path(out)
     files = read_repository(folder, out)
+    _require_writable(out)
     saved, this = load_tasks(out) if out.exists() and out.stat().st_size else [], digest(files)
     ours = [task for task in saved if is_deletion(task) and task.info["digest"] == this]
     others = [task for task in saved if task not in ours]
@@ -79,6 +81,15 @@ def make_tasks(
     if len(made.tasks) < count:
         log.warning("Only %d of the %d tasks could be made from %s.", len(made.tasks), count, folder)
     return made
+
+
+def _require_writable(out: Path) -> None:
+    try:
+        if out.is_dir():
+            raise InputError(f"{out}: this is a folder. Give --out the name of a task file.")
+        tempfile.TemporaryFile(dir=next(folder for folder in out.absolute().parents if folder.exists())).close()
+    except OSError as error:
+        raise InputError(f"{out}: cannot write the tasks there: {error.strerror}. Give another --out.") from None
 
 
 def _add_tasks(made: Made, count: int, found: Survey, grader: Grader, seed: int, play: Play | None) -> Iterator[None]:

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from playground.factory.deletion.features import Feature
 from playground.factory.deletion.graph import Graph
-from playground.factory.deletion.pieces import Definition, Function, Piece
+from playground.factory.deletion.pieces import Definition, Piece
 
 
 def rebuilding_prompt(feature: Feature, graph: Graph) -> str:
@@ -38,16 +38,31 @@ def removal_prompt(feature: Feature) -> str:
 
 
 def _outline(node: Definition) -> Definition:
-    """The signature and docstring, and for a class those of its public and special methods."""
+    """The signature and docstring, and for a class its public and special methods, fields and constants."""
     outline = copy.copy(node)
     outline.body = node.body[:1] if ast.get_docstring(node) else []
     if isinstance(node, ast.ClassDef):
-        members = [member for member in node.body if isinstance(member, Function | ast.ClassDef)]
-        outline.body += [
-            _outline(each) for each in members if not each.name.startswith("_") or each.name.endswith("__")
-        ]
+        for member in node.body:
+            if isinstance(member, Definition) and _is_public(member.name):
+                outline.body.append(_outline(member))
+            elif isinstance(member, ast.Assign | ast.AnnAssign):
+                targets = member.targets if isinstance(member, ast.Assign) else [member.target]
+                if any(_is_public(ast.unparse(target)) for target in targets):
+                    outline.body.append(_without_code(member))
     outline.body = outline.body or [ast.Expr(ast.Constant(...))]
     return outline
+
+
+def _is_public(name: str) -> bool:
+    return not name.startswith("_") or name.endswith("__")
+
+
+def _without_code(assignment: ast.stmt) -> ast.stmt:
+    assignment = copy.deepcopy(assignment)
+    for node in ast.walk(assignment):
+        if isinstance(node, ast.Lambda):
+            node.body = ast.Constant(...)
+    return assignment
 
 
 def _duty(piece: Piece, graph: Graph) -> str | None:

@@ -19,6 +19,13 @@ from playground.tasks.workspace import read_folder
 log = logging.getLogger(__name__)
 
 BUILT = ("build", "dist")  # each holds a second copy of the code
+# Folders that tools leave behind, each with the words by which Python code shows that it needs one.
+BY_PRODUCTS = {
+    r"htmlcov": r"htmlcov",
+    r"node_modules": r"node_modules|[\"'](node|npm|npx)[\"' ]",
+    r"[^/]+\.egg-info": r"importlib[._]metadata|importlib import .*metadata|pkg_resources|egg-info",
+}
+NEVER_TESTED = re.compile(r"setup\.py|noxfile\.py|docs?/(.*/)?conf\.py")
 MAX_BYTES = 50 << 20
 
 
@@ -61,7 +68,7 @@ def is_test_support(path: str) -> bool:
 
 
 def read_repository(folder: Path, task_file: Path | None = None) -> Files:
-    """The files that every task will carry."""
+    """The files that every task will carry, by-products aside."""
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Give the top folder of a repository that has pytest tests.")
     files = read_folder(folder)
@@ -72,11 +79,21 @@ def read_repository(folder: Path, task_file: Path | None = None) -> Files:
     if secrets := sorted(filter(is_secret, files)):
         log.warning("The tasks leave out these files, which look secret: %s", ", ".join(map(repr, secrets)))
         files = {path: content for path, content in files.items() if path not in secrets}
-    if (size := sum(map(len, files.values()))) > MAX_BYTES:
-        largest = max(files, key=lambda path: len(files[path]))
+    carried = without_by_products(files)
+    if (size := sum(map(len, carried.values()))) > MAX_BYTES:
+        largest = max(carried, key=lambda path: len(files[path]))
         problem = f"its files hold {size >> 20} MB, and each task would carry them all. The largest is {largest}"
         raise InputError(f"{folder}: {problem}. Use a copy of under {MAX_BYTES >> 20} MB, without the data.")
     return {path: _as_text(content) if path.endswith(".py") else content for path, content in files.items()}
+
+
+def without_by_products(files: Files) -> Files:
+    for folder, need in BY_PRODUCTS.items():
+        rest = {path: content for path, content in files.items() if not re.search(rf"(^|/){folder}/", path)}
+        code = (text for path, text in rest.items() if path.endswith(".py") and not NEVER_TESTED.fullmatch(path))
+        if len(rest) < len(files) and not any(re.search(need, str(text)) for text in code):
+            files = rest
+    return files
 
 
 def _as_text(source: str | bytes) -> str | bytes:

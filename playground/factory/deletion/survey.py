@@ -16,7 +16,7 @@ from playground.factory.deletion import probe
 from playground.factory.deletion.features import Coverage
 from playground.factory.deletion.hiding import file_of
 from playground.factory.deletion.pieces import Piece
-from playground.factory.deletion.repository import Repository, is_test_support
+from playground.factory.deletion.repository import Repository, is_test_support, without_by_products
 from playground.factory.deletion.settings import Settings
 from playground.sandbox import Limits, Sandbox, isolation_problem
 from playground.tasks import Files, Grader, Task
@@ -93,7 +93,7 @@ def survey(folder: Path, files: Files, grader: Grader) -> Survey:
     limits = Limits(seconds=grader.timeout or Limits.seconds, memory_mb=grader.memory_mb)
     with Sandbox(Path(probe.__file__), python=python, isolated=not isolation_problem(), workers=1) as sandbox:
         prober, start = Prober(folder, sandbox, limits), time.monotonic()
-        workspace, first = prober.discover(files)
+        workspace, first = prober.discover(without_by_products(files))
         minutes = math.ceil(TIME_MARGIN * (time.monotonic() - start) / 60)
         doctests = _move_doctests(first)
         _require_a_pass(folder, first)

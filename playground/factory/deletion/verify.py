@@ -51,9 +51,7 @@ def verify(
     task = _without_copies(task, repository)
 
     without = _grade(task, task.workspace(), grader)
-    # A test module that needs the feature in order to be imported at all, as a base class say, is the feature's too.
-    unimportable = {piece.path for piece in feature.dependents if without.tests.get(piece.path) == "error"}
-    others = [test for test in _unpassed(task, without) if test not in own_tests and file_of(test) not in unimportable]
+    others = [test for test in _unpassed(task, without) if test not in own_tests]
     others = [test for test in others if not names_feature(test, repository, feature)]
     if broken := _failing_again(others, task, task.workspace(), grader, flaky):
         raise Rejected("other tests break", broken[0])
@@ -63,6 +61,8 @@ def verify(
         raise Rejected("the solution fails", unsolved[0])
 
     steady = [test for test in task.pass_to_pass if test not in flaky]
+    # A module may need the feature to be imported at all, as a base class say. By now all its tests are the feature's.
+    unimportable = {piece.path for piece in feature.dependents if without.tests.get(piece.path) == "error"}
     # A test that is skipped, or is no longer generated, would not fail for whoever runs it by its id.
     failing = [t for t in steady if without.tests[t] in ("failed", "error") or file_of(t) in unimportable]
     if not failing:
