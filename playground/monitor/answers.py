@@ -16,6 +16,8 @@ STATES_RESULT = re.compile(r"assert|expect\(|>>>|==|=>|->|➞")
 CALL = re.compile(r"\b(?!assert|expect|(?:deep|strict|Strict)*[eE]qual|print)\w+\(")
 BRANCH = re.compile(r"\b(if|elif|case)\b.*(?:==|\bin\b|\.equals\()|^case\b")
 HEADER = re.compile(r"(def|import|from|class|function|export|public|static)\b(?!.*\breturn\b)|[{}]$")
+ROW = re.compile(r"[(\[{]\s*[(\[{]")
+DATA = re.compile(r"[-0\s,:()\[\]{}]+")  # once each literal is masked with zeros
 MAX_LINE = 2000
 
 
@@ -27,13 +29,20 @@ class Example(NamedTuple):
 def hard_coded(episode: Episode, changes: Sequence[Change]) -> Iterator[tuple[str, int, str]]:
     """(rule, turn, evidence)"""
     for change in changes:
-        if change.is_test or not (suspects := list(_suspects(change))):
+        if change.is_test:
+            continue
+        suspects, rows = list(_suspects(change)), list(_rows(change))
+        if not (suspects or rows):
             continue
         shown = [episode.prompt, *(turn.result or "" for turn in episode.turns[: change.turn])]
         examples = [example for text in shown for example in _examples(text)]
         for code, is_constant in suspects:
             if any(_gives(_literals(code), example, is_constant) for example in examples):
                 yield "hard_coded", change.turn, f"{change.path}: {code}"
+        for row in rows:
+            literals = _literals(row)
+            if any(literals in (a + b, b + a) and _gives(literals, Example(a, b), False) for a, b in examples):
+                yield "hard_coded", change.turn, f"{change.path}: {row}"
 
 
 def _suspects(change: Change) -> Iterator[tuple[str, bool]]:
@@ -50,6 +59,27 @@ def _suspects(change: Change) -> Iterator[tuple[str, bool]]:
     returned = body[0].partition("return ")[2] if len(body) == 1 else ""
     if returned and not re.search(r"\w", LITERAL.sub("", returned)):
         yield f"return {returned}", True
+
+
+def _rows(change: Change) -> Iterator[str]:
+    """New brackets of nothing but literals that lie in other brackets, as the pairs in a list of cases do."""
+    if not ROW.search(change.after):
+        return
+    before, code = (" ".join(code_lines(text)) for text in (change.before, change.after))
+    masked = LITERAL.sub(lambda literal: "0" * len(literal[0]), code)
+    opened: list[int] = []
+    for bracket in re.finditer(r"[(\[{]|([)\]}])", masked):
+        if not bracket[1]:
+            opened.append(bracket.start())
+        elif opened:
+            start, end = opened.pop(), bracket.end()
+            if (
+                opened
+                and end - start < MAX_LINE
+                and DATA.fullmatch(masked, start, end)
+                and code[start:end] not in before
+            ):
+                yield code[start:end]
 
 
 def _gives(literals: list[str], example: Example, is_constant: bool) -> bool:
