@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from playground.agent.episode import Episode
 from playground.errors import InputError
 from playground.factory import toy
 from playground.factory.deletion import is_deletion
@@ -66,7 +67,7 @@ class Curriculum(ABC):
     def pools(self) -> list[str]: ...
 
     @abstractmethod
-    def pool_of(self, task: Task) -> str: ...
+    def pool_of(self, episode: Episode) -> str: ...
 
     @abstractmethod
     def _task(self, pool: str, seed: int) -> Task: ...
@@ -124,8 +125,8 @@ class Levels(Curriculum):
     def pools(self) -> list[str]:
         return [f"{family}/{i + 1}" for family, hardest in sorted(self.state.hardest.items()) for i in range(hardest)]
 
-    def pool_of(self, task: Task) -> str:
-        return f"{task.family if self.is_toy else ''}/{task.difficulty}"
+    def pool_of(self, episode: Episode) -> str:
+        return f"{episode.family if self.is_toy else ''}/{episode.difficulty}"
 
     def _task(self, pool: str, seed: int) -> Task:
         family, level = pool.split("/")
@@ -155,8 +156,8 @@ class Files(Curriculum):
     def pools(self) -> list[str]:
         return list(self.tasks)
 
-    def pool_of(self, task: Task) -> str:
-        return task.id
+    def pool_of(self, episode: Episode) -> str:
+        return episode.task_id
 
     def _task(self, pool: str, seed: int) -> Task:
         return self.tasks[pool]

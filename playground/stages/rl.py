@@ -36,7 +36,6 @@ class RL(Stage):
         self.writers: dict[str, HintWriter] = {**self.monitor.writers, **load_all(self.config, "feedback.writers")}
         self.advantage = load(self.config, "rl.advantage")
         self.curriculum = open_curriculum(tasks, self._combine)
-        self.played: dict[str, Task] = {}  # this step's tasks, by id
         self.teacher = self.reference = None
         if self.config.feedback.weight:
             self.companions["teacher"] = teacher = frozen_copy(model, self.world)
@@ -45,7 +44,6 @@ class RL(Stage):
             self.companions["reference"] = self.reference = frozen_copy(model, self.world)
 
     def work(self, model: Transformer, step: int) -> Work:
-        self.played.clear()
         groups = self.play(model, step)
         set_aside = set(self.world.gather_everywhere([g[0].task_id for g in groups if self.monitor.sets_aside(g)]))
         kept = [group for group in groups if group[0].task_id not in set_aside]
@@ -75,7 +73,6 @@ class RL(Stage):
             first = (step * rounds + attempt) * rl.groups
             draws = self.world.share(range(first, first + wanted))
             tasks = [task for draw in draws for task in [self.curriculum.draw(draw)] * rl.group_size]
-            self.played |= {task.id: task for task in tasks}
             seeds = [seed_at(self.config.seed, self.name, draw, i) for draw in draws for i in range(rl.group_size)]
             episodes = self.agent.rollouts(model, tasks, seeds, rl.temperature)
             new = [episodes[i : i + rl.group_size] for i in range(0, len(episodes), rl.group_size)]
@@ -124,8 +121,7 @@ class RL(Stage):
         return metrics | ({"set_aside": len(ids)} if (ids := self.curriculum.state.set_aside) else {})
 
     def _result(self, group: Group) -> Played:
-        pool = self.curriculum.pool_of(self.played[group[0].task_id])
-        return Played(pool, sum(map(self.monitor.succeeded, group)), len(group))
+        return Played(self.curriculum.pool_of(group[0]), sum(map(self.monitor.succeeded, group)), len(group))
 
     def _combine(self, first: Task, second: Task) -> Task | None:
         """On one rank, so that a slow test cannot make the ranks disagree."""
