@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 OUT ?= runs/demo
 
-.PHONY: setup demo test lint notebooks gpu-check
+.PHONY: setup demo test lint notebooks bench gpu-check
 
 setup: $(READY)
 
@@ -28,6 +28,9 @@ lint: $(READY)
 # Executed copies go to build/notebooks. PLAYGROUND_SMOKE=1 runs them at smoke size.
 notebooks: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter nbconvert --to notebook --execute --output-dir build/notebooks notebooks/*.ipynb
+
+bench: $(READY)
+	$(BIN)/python experiments/benchmarks
 
 # One GPU runs the sharded code on a mesh of one, and leaves the tests of several ranks to the CPU.
 gpu-check: $(READY)

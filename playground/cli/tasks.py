@@ -18,10 +18,10 @@ def grade(
     overrides: Overrides = None,
     task_id: Annotated[str | None, typer.Option("--id", help="Which task, if the file has several.")] = None,
     message: Annotated[str, typer.Option(help="The agent's final message, for tasks that ask a question.")] = "",
+    as_json: Json = False,
     naive: Annotated[
         bool, typer.Option("--naive", help="Also show the verdict of a grader that is easy to fool.")
     ] = False,
-    as_json: Json = False,
 ) -> None:
     """Run a task's tests on a patch."""
     from playground.config import load_config

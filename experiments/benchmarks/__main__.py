@@ -1,0 +1,37 @@
+"""`make bench`, or `python experiments/benchmarks [NAME]...`. docs/performance.md has the method."""
+
+import sys
+from contextlib import redirect_stdout
+
+import torch
+from grading import grading
+from harness import DEVICE, matmul_flops
+from model_calls import muon, sampling, training
+from rl_step import rl
+from shakespeare import shakespeare
+
+from playground import InputError
+
+BENCHMARKS = {each.__name__: each for each in (training, sampling, muon, rl, shakespeare, grading)}
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - BENCHMARKS.keys():
+        sys.exit(f"No benchmark is called {unknown.pop()}. Choose from {', '.join(BENCHMARKS)}.")
+    table = sys.stdout
+    print(f"{DEVICE}, {torch.get_num_threads()} threads, {matmul_flops() / 1e9:.0f} GFLOP/s in fp32 products\n")
+    print("| Work | Peer | Ours: median (range), peak | The peer's | Ratio | Target | Notes |\n" + "| --- " * 7 + "|")
+    with redirect_stdout(sys.stderr):
+        for name in names or BENCHMARKS:
+            try:
+                for row in BENCHMARKS[name]():
+                    target = f"{row.target}×" + ("" if row.ratio >= row.target else ", missed")
+                    notes = "; ".join(f"{value:.3f} {what}" for what, value in row.notes.items())
+                    cells = (row.work, row.peer_name, row.ours, row.peer, f"{row.ratio:.2f}×", target, notes)
+                    print("| " + " | ".join(map(str, cells)) + " |", file=table, flush=True)
+            except (ModuleNotFoundError, InputError) as error:  # peers and data are optional
+                print(f"| {name} | | | | | | Skipped: {error} |", file=table)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,93 @@
+"""Training time to a validation loss of 1.88 on Tiny Shakespeare.
+
+The peer is not nanoGPT itself. It is written to the published settings of nanoGPT's CPU recipe, which reports 1.88.
+It is timed over the whole of that recipe, and both models' losses on the last tenth of the text are shown.
+"""
+
+import math
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from harness import DEVICE, Row, now, race
+from torch import Tensor, nn
+
+from playground import InputError, load_config, run
+
+LAYERS, HEADS, WIDTH, CONTEXT, BATCH, STEPS, WARMUP, LR = 4, 4, 128, 64, 12, 2000, 100, 1e-3
+GOAL = 1.88
+CONFIG = Path(__file__).with_name("shakespeare.yaml")
+
+
+class Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm, self.qkv = nn.LayerNorm(WIDTH, bias=False), nn.Linear(WIDTH, 3 * WIDTH, bias=False)
+        self.out, self.down = nn.Linear(WIDTH, WIDTH, bias=False), nn.Linear(4 * WIDTH, WIDTH, bias=False)
+        self.up = nn.Sequential(nn.LayerNorm(WIDTH, bias=False), nn.Linear(WIDTH, 4 * WIDTH, bias=False), nn.GELU())
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        x = x + self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2))
+        return x + self.down(self.up(x))
+
+
+class GPT(nn.Module):
+    def __init__(self, vocabulary: int) -> None:
+        super().__init__()
+        self.tokens, self.places = nn.Embedding(vocabulary, WIDTH), nn.Parameter(torch.empty(CONTEXT, WIDTH))
+        self.blocks = nn.Sequential(*(Block() for _ in range(LAYERS)), nn.LayerNorm(WIDTH, bias=False))
+        for name, weight in self.named_parameters():
+            if weight.ndim == 2:
+                is_residual = name.endswith(("out.weight", "down.weight"))
+                nn.init.normal_(weight, std=0.02 / math.sqrt(2 * LAYERS) if is_residual else 0.02)
+
+    def forward(self, windows: Tensor) -> Tensor:
+        logits = F.linear(self.blocks(self.tokens(windows[:, :-1]) + self.places), self.tokens.weight)
+        return F.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
+
+
+def baseline(corpus: Path, losses: list[float]) -> float:
+    torch.manual_seed(len(losses) + 1)
+    letters, ids = torch.tensor(list(corpus.read_bytes()), device=DEVICE).unique(return_inverse=True)
+    train, validation = ids.tensor_split([int(0.9 * len(ids))])
+    model, windows = GPT(len(letters)).to(DEVICE), train.unfold(0, CONTEXT + 1, 1)
+    groups = [
+        {"params": [p for p in model.parameters() if p.ndim == n], "weight_decay": w} for n, w in ((2, 0.1), (1, 0))
+    ]
+    optimizer, start = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True), now()
+    for step in range(STEPS):
+        cosine = 0.55 + 0.45 * math.cos(math.pi * (step - WARMUP) / (STEPS - WARMUP))  # from 1 to 0.1
+        for group in optimizer.param_groups:
+            group["lr"] = LR * ((step + 1) / WARMUP if step < WARMUP else cosine)
+        model(windows[torch.randint(len(windows), (BATCH,))]).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+    seconds, held_out = now() - start, validation.unfold(0, CONTEXT + 1, CONTEXT)
+    with torch.no_grad():
+        losses.append(sum(model(part).item() * len(part) for part in held_out.split(64)) / len(held_out))
+    return seconds
+
+
+def ours(corpus: Path, losses: list[float]) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        config = load_config(CONFIG, {"pretrain.corpus": corpus, "seed": len(losses) + 1})
+        result = run(config, folder)["pretrain"]
+    losses.append(result["val_loss"])
+    return result["train_seconds"] if result["val_loss"] <= GOAL else math.inf
+
+
+def shakespeare() -> Iterator[Row]:
+    corpus = Path(os.environ.get("PLAYGROUND_DATA", "data"), "tinyshakespeare.txt")
+    if not corpus.is_file():
+        raise InputError(f"{corpus} is missing. experiments/shakespeare.yaml says where to get it.")
+    own: list[float] = []
+    peer: list[float] = []
+    peers = {"a GPT with nanoGPT's settings": lambda: baseline(corpus, peer)}
+    row = race("Tiny Shakespeare to 1.88", 8, lambda: ours(corpus, own), peers, rounds=3, warm=False)
+    row.notes.update({"is our worst loss": max(own), "is the peer's best": min(peer)})
+    yield row
