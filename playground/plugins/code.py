@@ -27,7 +27,7 @@ def _parts(value: Any, seen: dict[int, Any]) -> Iterator[str]:
         seen[id(value)] = value
         if _is_users(value):
             with suppress(OSError):  # the plain interpreter keeps no source
-                yield inspect.getsource(value)
+                yield from (line.rstrip() for line in inspect.getsource(value).splitlines())
         for part in _reached(value):
             yield from _parts(part, seen)
 

@@ -313,10 +313,10 @@ def test_a_hint_that_moves_nothing_gets_one_warning(from_start, caplog):
 
 
 def test_plugins_resume_exactly(from_start):
-    run(from_start(*TRAINING, "rl.steps=4", "callbacks+=ideas.py:StopOnce(at=9)"), "whole")
+    run(from_start(*TRAINING, "rl.steps=5", "callbacks+=ideas.py:StopOnce(at=9)"), "whole")
     with pytest.raises(Stopped):
-        run(from_start(*TRAINING, "rl.steps=4", "callbacks+=ideas.py:StopOnce(at=2)"), "halves")
-    run(from_start(*TRAINING, "rl.steps=4", "callbacks+=ideas.py:StopOnce(at=2)"), "halves")
+        run(from_start(*TRAINING, "rl.steps=5", "callbacks+=ideas.py:StopOnce(at=4)"), "halves")
+    run(from_start(*TRAINING, "rl.steps=5", "callbacks+=ideas.py:StopOnce(at=4)"), "halves")
     assert_same_runs("whole", "halves")
 
 
@@ -402,7 +402,7 @@ def test_any_edit_to_a_plugins_code_changes_its_version(name, numbers):
         Path("edited.py").write_text(code)
         return versions(load_config(None, [f"rl.advantage=edited.py:{name}"]))["rl.advantage"]
 
-    assert version(EDITABLE) == version(f"# moved down\n{EDITABLE}\nunrelated = 1")
+    assert version(EDITABLE) == version(f"# moved down\n{EDITABLE}\nunrelated = 1".replace("\n", " \r\n"))
     assert all(version(EDITABLE) != version(EDITABLE.replace(str(number), "99")) for number in numbers)
 
 
