@@ -1,4 +1,4 @@
-"""`make bench`, or `python experiments/benchmarks [NAME]...`. docs/performance.md has the method."""
+"""`make bench`, or `python experiments/benchmarks [NAME]...`. Run it on a quiet machine."""
 
 import sys
 from contextlib import redirect_stdout

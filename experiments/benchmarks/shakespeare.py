@@ -19,7 +19,7 @@ from playground import InputError, load_config, run
 
 LAYERS, HEADS, WIDTH, CONTEXT, BATCH, STEPS, WARMUP, LR = 4, 4, 128, 64, 12, 2000, 100, 1e-3
 GOAL = 1.88
-CONFIG = Path(__file__).with_name("shakespeare.yaml")
+CONFIG = Path(__file__).parent.parent / "shakespeare.yaml"
 
 
 class Block(nn.Module):
