@@ -96,7 +96,8 @@ class HeldOutScores(RunCallback):
         self.evaluator = evaluator
 
     def stage_begins(self, module: ComposerModule) -> None:
-        self.state.results["eval"] = {"before_rl": self._evaluate(module, "before_rl", 0)}
+        scores = self._evaluate(module, "before_rl", 0) if module.config.eval.before_rl else None
+        self.state.results["eval"] = {"before_rl": scores}
 
     def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
         if (every := module.config.eval.every) and step % every == 0:
@@ -106,8 +107,9 @@ class HeldOutScores(RunCallback):
     def stage_ends(self, module: ComposerModule) -> None:
         scores = self.state.results["eval"]
         scores["after_rl"] = self._evaluate(module, "after_rl", module.stage.settings.steps)
+        overflows = BASELINE_OVERFLOWS if module.config.eval.baselines else ()
         scores["long_task_baselines"] = {
-            overflow: self.evaluator.long_task_success(module.model, overflow) for overflow in BASELINE_OVERFLOWS
+            overflow: self.evaluator.long_task_success(module.model, overflow) for overflow in overflows
         }
 
     def _evaluate(self, module: ComposerModule, name: str, step: int) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain
@@ -53,8 +53,13 @@ SUMMARY_FORMAT = 1
 T = TypeVar("T")
 
 
-def run(config: Config, out: str | Path) -> dict[str, Any]:
-    """Run `config` in the folder `out`, or resume it there. Returns what it writes to `summary.json`."""
+def run(
+    config: Config, out: str | Path, *, report: bool = True, after_stage: Callable[[StageName], None] | None = None
+) -> dict[str, Any]:
+    """Run `config` in the folder `out`, or resume it there. Returns what it writes to `summary.json`.
+
+    `after_stage` is called with each stage's name once that stage is saved, even if an earlier call trained it.
+    """
     started = time.monotonic()
     plugins.versions(config)
     rehearsal.check_names(config)
@@ -65,7 +70,7 @@ def run(config: Config, out: str | Path) -> dict[str, Any]:
         if tasks.is_coding:
             grader.check(tasks.from_files)
         world.on_first(lambda: stack.enter_context(folder.claimed()))
-        return Run(config, folder, world, corpus, tasks, grader).finish(started)
+        return Run(config, folder, world, corpus, tasks, grader).finish(started, report, after_stage)
 
 
 class Run:
@@ -85,7 +90,7 @@ class Run:
             _warn_of_ignored_keys(config.model, architecture)
         self.config = config.model_copy(update=resolved)
 
-        self.contents = self._hash_inputs()
+        self.contents = hash_inputs(self.config, corpus, tasks)
         self.state = RunState(architecture=architecture, stage=config.stages[0])
         if self.checkpoint:
             self.state = read_state(self.checkpoint)
@@ -123,7 +128,9 @@ class Run:
     def warm_start(self) -> WarmStart:
         return WarmStart(self.agent, self.tasks)
 
-    def finish(self, started: float) -> dict[str, Any]:
+    def finish(
+        self, started: float, report: bool = True, after_stage: Callable[[StageName], None] | None = None
+    ) -> dict[str, Any]:
         state = self.state
         started -= state.seconds
         self.world.on_first(self._prepare_folder)
@@ -132,8 +139,10 @@ class Run:
                 begun = name in state.fingerprints
                 if not begun or (name == state.stage and state.step < getattr(self.config, name).steps):
                     self._train(name, started, begun, logger)
+                if after_stage:
+                    after_stage(name)
         summary = self.world.on_first(self._write_summary)
-        if self.world.is_first:
+        if report and self.world.is_first:
             write_report(self.folder.path)
         return summary
 
@@ -221,19 +230,21 @@ class Run:
         write_text(self.folder.summary, json.dumps(summary, indent=2) + "\n")
         return summary
 
-    def _hash_inputs(self) -> dict[str, Any]:
-        config, contents = self.config, plugins.versions(self.config)
-        writers = plugins.load_all(config, "feedback.writers").values()
-        contents["warm_start.lesson_writers"] = [each.version for each in writers if each.attribute("lessons")]
-        if config.pretrain.corpus:
-            contents["pretrain.corpus"] = content_hash(self.corpus.content())
-        if path := config.warm_start.demonstrations:
-            contents["warm_start.demonstrations"] = content_hash([read_text(path, "episode file")])
-        if config.rl.tasks:
-            contents["rl.tasks"] = tasks_hash(self.tasks.training)
-        if config.eval.tasks:
-            contents["eval.tasks"] = tasks_hash(self.tasks.held_out)
-        return contents
+
+def hash_inputs(config: Config, corpus: Corpus, tasks: TaskSupply) -> dict[str, Any]:
+    """What stands in a fingerprint for each key that names a file or a plug-in."""
+    contents = plugins.versions(config)
+    writers = plugins.load_all(config, "feedback.writers").values()
+    contents["warm_start.lesson_writers"] = [each.version for each in writers if each.attribute("lessons")]
+    if config.pretrain.corpus:
+        contents["pretrain.corpus"] = content_hash(corpus.content())
+    if path := config.warm_start.demonstrations:
+        contents["warm_start.demonstrations"] = content_hash([read_text(path, "episode file")])
+    if config.rl.tasks:
+        contents["rl.tasks"] = tasks_hash(tasks.training)
+    if config.eval.tasks:
+        contents["eval.tasks"] = tasks_hash(tasks.held_out)
+    return contents
 
 
 def _is_toy(config: Config, tasks: TaskSupply) -> bool:

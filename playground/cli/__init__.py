@@ -9,6 +9,7 @@ import sys
 import typer
 
 from playground.cli import export, make, models, monitor, solve
+from playground.cli.ablate import ablate
 from playground.cli.common import is_first_rank, printable
 from playground.cli.models import evaluate
 from playground.cli.runs import plan, report, run, tokenize
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, report, tokenize, plan, export.export, monitor.monitor, models.compare, solve.solve):
+for command in (run, ablate, report, tokenize, plan, export.export, monitor.monitor, models.compare, solve.solve):
     app.command()(command)
 app.command("eval")(evaluate)
 tasks_app.command()(make.make)

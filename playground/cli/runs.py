@@ -27,7 +27,8 @@ def run(
         summary = recipe.run(config, out)
         lines = [] if (loss := summary["pretrain"]["val_loss"]) is None else [f"Validation loss: {loss:.3f}"]
         if summary["eval"]["after_rl"]:
-            lines.append(table({"before RL": summary["eval"]["before_rl"], "after RL": summary["eval"]["after_rl"]}))
+            columns = {"before RL": summary["eval"]["before_rl"], "after RL": summary["eval"]["after_rl"]}
+            lines.append(table({when: scores for when, scores in columns.items() if scores}))
         show(summary, "\n".join([*lines, f"Done in {summary['seconds']:.0f} s. Report: {out / 'report.html'}"]))
 
 

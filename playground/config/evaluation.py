@@ -28,6 +28,10 @@ class EvalConfig(Section):
     """Episodes of each task at temperature 1. pass@k is reported for every k up to this."""
     greedy: bool = True
     """Also play each task once at temperature 0."""
+    before_rl: bool = True
+    """Evaluate the model that begins RL."""
+    baselines: bool = True
+    """After RL, also play the long tasks with `truncate` and with `stop`."""
     input_price: Price | None = None
     """Of a million tokens that the policy reads, in any currency. With `output_price` it gives the cost per task."""
     output_price: Price | None = None

@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -103,19 +104,36 @@ _Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: BOOLEANS.get(n
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?[\d.]*\d[eE][-+]?\d+$"), None)
 
 
-def _read_layers(path: Path, extended_by: tuple[Path, ...] = ()) -> Iterator[Settings]:
-    if path.resolve() in extended_by:
-        raise InputError(f"{path}: this config extends itself. Remove the loop from `extends`.")
+@contextmanager
+def open_yaml(path: Path, what: str) -> Iterator[tuple[_Loader, yaml.MappingNode | None]]:
+    """The root node of a user's file, and the loader that makes values of its nodes. An empty file has no root."""
     try:
-        loader = _Loader(read_text(path, "config file"))
+        loader = _Loader(read_text(path, f"{what} file"))
         root = loader.get_single_node()
         if root is not None and not isinstance(root, yaml.MappingNode):
-            raise InputError(f"{path}: a config is made of `key: value` lines.")
-        settings = _read_mapping(loader, root, (), path) if root else {}
+            raise InputError(f"{path}: a {what} is made of `key: value` lines.")
+        yield loader, root
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else path
         raise InputError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}.") from None
+
+
+def read_value(text: str) -> Any:
+    return yaml.load(text, _Loader)
+
+
+def locate_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Overrides that were written in a file in `folder`, by dotted key and with their paths made absolute."""
+    settings = {tuple(name.split(".")): (value, "") for name, value in flatten(values).items()}
+    return {".".join(key): value for key, (value, _) in _locate_paths(settings, folder).items()}
+
+
+def _read_layers(path: Path, extended_by: tuple[Path, ...] = ()) -> Iterator[Settings]:
+    if path.resolve() in extended_by:
+        raise InputError(f"{path}: this config extends itself. Remove the loop from `extends`.")
+    with open_yaml(path, "config") as (loader, root):
+        settings = _read_mapping(loader, root, (), path) if root else {}
     parents, place = settings.pop(("extends",), ([], ""))
     for parent in parents if isinstance(parents, list) else [parents]:
         if not isinstance(parent, str):
@@ -151,7 +169,7 @@ def _read_override(override: str) -> Settings:
         is_path = (
             key in PATH_KEYS and text not in ("", "null") and not text.startswith("[{")
         )  # "2024" and "a #1.txt" are file names here
-        value = text if is_path else yaml.load(text, _Loader)
+        value = text if is_path else read_value(text)
     except yaml.YAMLError:
         raise InputError(f"{override}: the value is not valid YAML. Write a list as [a,b].") from None
     values = flatten({".".join(key): value})

@@ -17,10 +17,11 @@ EVERY_STAGE = ("seed", "precision", "model", "optimizer", "balance", "pretrain.c
 GRADING = ("sandbox.python", "sandbox.timeout")
 EPISODES = ("environment", "generator", "curriculum.levels", "agent", *GRADING)
 SCORES = ("eval.tasks", "eval.count", "eval.samples", "eval.greedy", "eval.input_price", "eval.output_price")
+EVALUATIONS = ("eval.before_rl", "eval.baselines")
 OWN: dict[StageName, tuple[str, ...]] = {
     "pretrain": ("pretrain",),
     "warm_start": ("warm_start", "toy.demonstrated", "toy.flaws", *EPISODES),
-    "rl": ("rl", "reward", "feedback", "curriculum", "monitor", "toy.levels", *SCORES, *EPISODES),
+    "rl": ("rl", "reward", "feedback", "curriculum", "monitor", "toy.levels", *SCORES, *EVALUATIONS, *EPISODES),
 }
 
 Fingerprint = dict[str, Any]

@@ -1,0 +1,1 @@
+"""Ablations: every arm of a study on every seed, and what the paired differences show."""

@@ -1,0 +1,152 @@
+"""Reading a study file and its overrides, with errors that name the line."""
+
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from playground.config import Config, load_config
+from playground.config.loading import Overrides, flatten, key_of, locate_paths, one_by_one, open_yaml, read_value
+from playground.errors import InputError
+from playground.study import measures
+from playground.study.schema import Design
+
+Override = str | Mapping[str, Any]
+Places = dict[str, str]  # dotted key -> where it was set
+
+
+@dataclass(frozen=True)
+class Study:
+    path: Path
+    design: Design
+    overrides: list[Override]
+    """As they were given, those of the study's own keys too."""
+    configs: dict[str, Config]
+    """Each arm's, with the seed left at its default."""
+    measures: dict[str, str]
+    """Name -> definition, for every measure that is taken."""
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+
+def load_study(path: str | Path, overrides: Overrides = ()) -> Study:
+    """An override sets one of the study's own keys, such as `seeds`, or else a config key on top of every arm."""
+    path, given = Path(path), one_by_one(overrides)
+    tree, places = _read_tree(path)
+    on_top = []
+    for override in given:
+        if key_of(override).partition(".")[0] in Design.model_fields:
+            _override(tree, places, override)
+        else:
+            on_top.append(override)
+    design = _validate(tree, places, path)
+    if "seed" in map(key_of, on_top):
+        raise InputError("seed: a study sets it for each run. Write seeds=[7] instead.")
+    configs = {arm: _config(path, design, arm, on_top, places) for arm in design.arms}
+    definitions = {}
+    for name in design.measured:
+        try:
+            definitions[name] = measures.define(design.measures.get(name, name), path.parent)
+            if name == design.measure:
+                measures.check_stages(definitions[name], configs)
+        except InputError as error:
+            key = "measure" if name == design.measure else "beside" if name in design.beside else ""
+            raise InputError(f"{places.get(f'measures.{name}') or places.get(key, path)}: {error}") from None
+    return Study(path, design, given, configs, definitions)
+
+
+def read_design(path: Path) -> Design:
+    """The file's own keys, without opening anything that it names."""
+    return _validate(*_read_tree(path), path)
+
+
+def _read_tree(path: Path) -> tuple[dict[str, Any], Places]:
+    places: Places = {}
+
+    def read(node: yaml.Node, prefix: str) -> Any:
+        if isinstance(node, yaml.SequenceNode):
+            return [read(item, f"{prefix}{number}.") for number, item in enumerate(node.value)]
+        if not isinstance(node, yaml.MappingNode):
+            return loader.construct_object(node)
+        tree: dict[str, Any] = {}
+        merged: dict[str, Any] = {}  # by `<<: *anchor`
+        for key_node, value_node in node.value:
+            key, place = str(key_node.value), f"{path}, line {key_node.start_mark.line + 1}"
+            if key == "<<":
+                for part in value_node.value if isinstance(value_node, yaml.SequenceNode) else [value_node]:
+                    if not isinstance(part, yaml.MappingNode):
+                        raise InputError(f"{place}: << merges `key: value` lines. Give it the *anchor of some.")
+                    merged = read(part, prefix) | merged
+            elif key in tree:
+                raise InputError(f"{place}: {prefix}{key} is set twice. Keep one.")
+            else:
+                places[prefix + key], tree[key] = place, read(value_node, f"{prefix}{key}.")
+        return merged | tree
+
+    with open_yaml(path, "study") as (loader, root):
+        return read(root, "") if root else {}, places
+
+
+def _override(tree: dict[str, Any], places: Places, override: Override) -> None:
+    key = key_of(override)
+    try:
+        value = read_value(override.split("=", 1)[1]) if isinstance(override, str) else override[key]
+    except (yaml.YAMLError, IndexError):
+        raise InputError(f"{override!r} is not an override. Write key=value, as in seeds=[7,8].") from None
+    places[key] = f"override {key}"
+    first, _, rest = key.partition(".")
+    if key == "base" and isinstance(value, str | Path) and os.path.exists(value):  # noqa: PTH110 (it never raises)
+        value = str(Path(value).resolve())
+    path = [first, rest] if first == "budget" and rest else key.split(".", 2)  # config keys stay dotted
+    for name in path[:-1]:
+        if not isinstance(tree.get(name), dict):
+            tree[name] = {}
+        tree = tree[name]
+    tree.pop(path[-1], None)  # so that it comes last, and wins over a nested spelling
+    tree[path[-1]] = value
+
+
+def _validate(tree: dict[str, Any], places: Places, path: Path) -> Design:
+    def explain(fault: ErrorDetails) -> str:
+        parts = [str(part) for part in fault["loc"] if part != "[key]"]
+        keys = [".".join(parts[:size]) for size in range(len(parts), 0, -1)]
+        place, key = next((places[key] for key in keys if key in places), path), ".".join(parts)
+        match fault["type"]:
+            case "missing":
+                return f"{place}: {key} is missing. Add it."
+            case "extra_forbidden":
+                guesses = difflib.get_close_matches(key, Design.model_fields, n=1)
+                cure = f"Did you mean {guesses[0]}?" if guesses else "docs/ablations.md lists the keys."
+                return f"{place}: {key} is not a key of a study. {cure}"
+            case "string_pattern_mismatch":
+                return f"{place}: {key}: make the name of at most 64 letters, digits and underscores."
+            case "value_error":
+                return ": ".join([str(place), *keys[:1], fault["msg"].removeprefix("Value error, ") + "."])
+        return f"{place}: {key}: {fault['msg']}, not {fault['input']!r:.60}."
+
+    try:
+        return Design.model_validate(tree)
+    except ValidationError as error:
+        raise InputError("\n".join(map(explain, error.errors()))) from None
+
+
+def _config(path: Path, design: Design, arm: str, on_top: list[Override], places: Places) -> Config:
+    layers = {"budget": design.budget, f"arms.{arm}": design.arms[arm]}
+    set_at = {key: places.get(f"{owner}.{key}") for owner, layer in layers.items() for key in flatten(layer)}
+    if "seed" in set_at:
+        raise InputError(f"{set_at['seed']}: every arm runs on the same `seeds`, so that they pair. Leave seed out.")
+    located = [locate_paths(layer, path.parent) for layer in layers.values()]
+    try:
+        return load_config(path.parent / design.base if design.base else None, [*located, *on_top])
+    except InputError as error:
+        message = re.sub(r"^override (\S+):", lambda at: f"{set_at.get(at[1]) or at[1]}:", str(error), flags=re.M)
+        raise InputError(re.sub(r"^config:", lambda _: f"{path}, arm {arm}:", message, flags=re.M)) from None

@@ -1,0 +1,153 @@
+"""A study's plots, drawn from its results alone."""
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from playground.report import drawing as draw
+from playground.study.results import Results, values_of
+from playground.study.schema import Design, Series, point_of
+
+Panel = Callable[[Axes], None]
+LETTER = 0.075  # inches, in the label of a row
+X_LABELS = {"step": "Step", "tokens": "Tokens trained on", "seconds": "Seconds of training"}
+
+
+def plot_study(results: Results) -> Figure:
+    """The measure, and the panels under `plot`. With none there, the measures beside it."""
+    design = Design.model_validate(results["study"])
+    plot, own = design.plot, partial(_seeds, results, design.measure)
+    panels: list[Panel] = [partial(_curve, results, column, x) for column in plot.curve for x in plot.x]
+    panels += [partial(_scatter, results, *pair) for pair in plot.pairs(design.measure)]
+    panels += [partial(_series, results, series) for series in plot.series]
+    beside: list[Panel] = [partial(_seeds, results, name) for name in design.beside]
+    if len(design.arms) == 1 and plot.series:
+        return _figure(results, panels)
+    return _figure(results, [own, *beside[: 1 - len(panels) % 2], *panels] if panels else [own, *beside])
+
+
+def plot_measures(results: Results) -> Figure:
+    """Every measure, and then every effect seed by seed."""
+    names = Design.model_validate(results["study"]).measured
+    panels: list[Panel] = [partial(_seeds, results, name) for name in names]
+    return _figure(results, panels + [partial(_effect, results, effect) for effect in results["effects"]])
+
+
+def save_plots(results: Results, folder: Path) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        for name, plot in {"plot.png": plot_study, "measures.png": plot_measures}.items():
+            plot(results).savefig(folder / name, dpi=90, metadata={"Software": None})
+
+
+def _figure(results: Results, panels: list[Panel]) -> Figure:
+    columns = min(len(panels), 2)
+    height = max(3.0, 1.1 + 0.28 * len(results["arms"]))
+    left = max(0.8, 0.3 + LETTER * max(map(len, _labels(results))))
+    gap = (left + 0.2) / (draw.WIDTH / 2 - left - 0.2)  # as a share of a panel's width
+    grid = draw.panels(math.ceil(len(panels) / columns), columns, height, left, gap)
+    for axes, panel in zip(grid, panels, strict=False):
+        panel(axes)
+    for axes in grid[len(panels) :]:
+        axes.remove()
+    return draw.figure_of(grid)
+
+
+def _labels(results: Results) -> list[str]:
+    failed = Counter(failure["arm"] for failure in results["failures"])
+    return [draw.plain(arm, 24) + (f" ({failed[arm]} failed)" if failed[arm] else "") for arm in results["arms"]]
+
+
+def _colours(results: Results) -> dict[str, str]:
+    baseline, *others = results["arms"]
+    return {baseline: draw.GREY if others else draw.BLUE} | dict(zip(others, cycle(draw.MANY_COLOURS)))
+
+
+def _row(axes: Axes, y: float, estimate: dict[str, Any], colour: str) -> None:
+    """Each seed as a dot, always at the same height within its row, above the mean and its interval."""
+    values = np.array(estimate["values"], float)
+    axes.plot(values, y + np.linspace(-0.34, -0.16, len(values)), "o", color=colour, alpha=0.5, markersize=4, mew=0)
+    if estimate["interval"]:
+        axes.plot(estimate["interval"], (y, y), color=colour, linewidth=2)
+    if estimate["mean"] is not None:
+        axes.plot(estimate["mean"], y, "D", color=colour, markersize=6)
+
+
+def _seeds(results: Results, measure: str, axes: Axes) -> None:
+    labels = _labels(results)
+    for y, (arm, colour) in enumerate(_colours(results).items()):
+        _row(axes, y, values_of(results["arms"], arm, measure), colour)
+    axes.set_yticks(range(len(labels)), labels, parse_math=False)
+    axes.set_ylim(len(labels) - 0.5, -0.7)
+    _finish(axes, measure, "Dots are seeds. Bars are 95% intervals of the mean.", grid="x")
+
+
+def _effect(results: Results, effect: dict[str, Any], axes: Axes) -> None:
+    _row(axes, 0, effect, draw.INK)
+    axes.axvline(0, color=draw.ORANGE, linewidth=1)
+    axes.set(yticks=[], ylim=(0.5, -0.7))
+    _finish(axes, effect["label"] or effect["of"], f"Paired difference in {effect['measure']}", grid="x")
+
+
+def _curve(results: Results, column: str, x: str, axes: Axes) -> None:
+    ends, tails = [], []
+    for arm, colour in _colours(results).items():
+        curves = results["arms"][arm]["curves"]
+        xs, ys = (np.array(curves.get(name, []), float) for name in (f"x.{x}", column))
+        if (known := np.isfinite(ys)).any():
+            marker = "." if known.sum() < 10 else ""
+            axes.plot(xs[known], ys[known], color=colour, linewidth=1.7, marker=marker, label=arm)
+            ends.append(ys[known].min())
+            tails.append(ys[known][known.sum() // 8 :].max())
+    if ends and column.endswith("loss") and (span := max(tails) - min(ends)):  # the first steps would flatten the rest
+        axes.set_ylim(min(ends) - 0.05 * span, max(tails) + 0.05 * span)
+    _finish(axes, f"{column}, mean over seeds", X_LABELS[x])
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=x != "seconds", steps=[1, 2, 5]))
+    if x == "tokens":
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def _scatter(results: Results, y: str, x: str, axes: Axes) -> None:
+    for arm, colour in _colours(results).items():
+        xs, ys = (values_of(results["arms"], arm, name) for name in (x, y))
+        if xs["mean"] is not None and ys["mean"] is not None:
+            seeds = (np.array(each["values"], float) for each in (xs, ys))
+            axes.plot(*seeds, "o", color=colour, alpha=0.5, markersize=4, mew=0)
+            axes.errorbar(xs["mean"], ys["mean"], _half(ys), _half(xs), "none", ecolor=colour, elinewidth=1.3)
+            axes.plot(xs["mean"], ys["mean"], "D", color=colour, markersize=6, label=arm)
+    _finish(axes, f"{y} against {x}", x)
+
+
+def _series(results: Results, series: Series, axes: Axes) -> None:
+    names = set()
+    for (label, line), colour in zip(series.lines.items(), cycle(draw.MANY_COLOURS)):
+        named = {x: point_of(term, results["measure"]) for x, term in sorted(line.items())}
+        names |= {name for _, name in named.values()}
+        points = {x: values_of(results["arms"], *point) for x, point in named.items()}
+        means = np.array([point["mean"] for point in points.values()], float)
+        axes.errorbar(list(points), means, list(map(_half, points.values())), fmt="none", ecolor=colour, elinewidth=1.3)
+        axes.plot(list(points), means, "D-", color=colour, linewidth=1.7, markersize=5, label=label)
+    _finish(axes, series.y_label or (names.pop() if len(names) == 1 else results["measure"]), series.x_label)
+    axes.set_xticks(sorted({x for line in series.lines.values() for x in line}))
+    axes.xaxis.set_major_formatter("{x:g}")
+
+
+def _half(estimate: dict[str, Any]) -> float:
+    return (estimate["interval"][1] - estimate["interval"][0]) / 2 if estimate["interval"] else 0.0
+
+
+def _finish(axes: Axes, heading: str, x_label: str, grid: Any = "y") -> None:
+    draw.title(axes, draw.plain(heading, 52))
+    axes.set_xlabel(x_label, fontsize=9, color=draw.INK, parse_math=False)
+    axes.grid(axis=grid, color=draw.RULE)
+    draw.legend(axes)
