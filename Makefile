@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 OUT ?= runs/demo
+STUDIES ?= $(basename $(notdir $(wildcard experiments/ablations/*.yaml)))
 
-.PHONY: setup demo test lint notebooks bench gpu-check
+.PHONY: setup demo test lint notebooks bench ablations gpu-check
 
 setup: $(READY)
 
@@ -31,6 +32,19 @@ notebooks: $(READY)
 
 bench: $(READY)
 	$(BIN)/python experiments/benchmarks
+
+# STUDIES=muon runs one, and ARGS='--workers 1' goes to each. A study with failed runs is published, and shows them.
+ablations: $(READY)
+	@status=0; for name in $(STUDIES); do \
+	  out=runs/ablations/$$name; rm -f $$out/results.json; \
+	  $(BIN)/playground ablate experiments/ablations/$$name.yaml $(ARGS) --out $$out --shared runs/ablations/shared \
+	    || status=$$?; \
+	  [ $$status -lt 128 ] || exit $$status; \
+	  if [ -f $$out/results.json ]; then \
+	    mkdir -p experiments/results/$$name && cp $$out/results.json $$out/*.png experiments/results/$$name/; \
+	  fi; \
+	done; \
+	$(BIN)/python -m playground.study.document && exit $$status
 
 # One GPU runs the sharded code on a mesh of one, and leaves the tests of several ranks to the CPU.
 gpu-check: $(READY)

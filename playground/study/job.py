@@ -20,7 +20,7 @@ from playground.errors import InputError
 from playground.files import write_text
 from playground.runs.folder import RunFolder
 from playground.study import measures
-from playground.study.keys import digest
+from playground.study.keys import digest, stage_keys
 from playground.study.store import Store, remove_run
 
 RECORD = "ablate.json"
@@ -55,6 +55,7 @@ class Job:
     store: Store
     settings: dict[str, Any]
     """The config as plain data, which another process can take."""
+    salt: str
     keys: dict[StageName, str]
     measures: dict[str, str]
     """The first is the study's own."""
@@ -96,6 +97,8 @@ class Job:
             self._write(record)
 
     def _train(self, config: Config) -> Record:
+        if stage_keys(Config.model_validate(self.settings), [self.seed], self.salt)[self.seed] != self.keys:
+            raise InputError("A plug-in or a data file has changed since the study began. Run the study again.")
         run = RunFolder(self.folder)
         with ExitStack() as stack:
             locks = {}

@@ -45,7 +45,7 @@ def source_hash() -> str:
     return digest({str(name): path.read_bytes() for name, path in files.items() if name.parts[0] not in TRAINS_NOTHING})
 
 
-def stage_keys(config: Config, seeds: list[int], salt: Any) -> dict[int, dict[StageName, str]]:
+def stage_keys(config: Config, seeds: list[int], salt: str) -> dict[int, dict[StageName, str]]:
     """By seed and stage. This opens all that the config names, and so finds a fault there before any training."""
     plugins.versions(config)
     check_names(config)
@@ -65,7 +65,7 @@ def stage_keys(config: Config, seeds: list[int], salt: Any) -> dict[int, dict[St
     has_script = plugins.load(config, "environment").attribute("demonstrate") or config.warm_start.demonstrations
     is_toy = config.generator == "toy" and uses_grader(config) and not has_script
     keys: dict[int, dict[StageName, str]] = {seed: {} for seed in seeds}
-    so_far = [salt, torch.__version__]
+    so_far: list[Any] = [salt, torch.__version__]
     for stage in config.stages:
         sections = tuple(f"{name}." for name in ALWAYS + BEYOND_FINGERPRINT[stage] + (() if is_toy else OWN_WORLD))
         beyond = {key: value for key, value in values.items() if f"{key}.".startswith(sections)}

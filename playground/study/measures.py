@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -84,8 +84,8 @@ def curves(lines: Sequence[Line], columns: Sequence[str]) -> dict[str, Curve]:
     tokens, seconds = (accumulate([line[key] for line in lines]) for key in ("input_tokens", "seconds"))
     table = {column: [line.get(column) for line in lines] for column in columns}
     table |= {"x.step": [line["step"] for line in lines], "x.tokens": list(tokens), "x.seconds": list(seconds)}
-    width = math.ceil(len(lines) / CURVE_POINTS) or 1
-    return {name: [mean_of(row[at : at + width]) for at in range(0, len(row), width)] for name, row in table.items()}
+    stretches = list(pairwise(sorted({len(lines) * point // CURVE_POINTS for point in range(CURVE_POINTS + 1)})))
+    return {name: [mean_of(row[start:end]) for start, end in stretches] for name, row in table.items()}
 
 
 def mean_of(values: Sequence[Any]) -> float | None:

@@ -61,15 +61,14 @@ def plan(study: Study, out: Path, shared: str | Path | None = None) -> list[Job]
     jobs = []
     for arm, config in study.configs.items():
         settings = config.model_dump(mode="json")
+        salt = SOURCE if design.share else keys.digest([SOURCE, arm, settings])
         try:  # on the config as a worker gets it, in which a plug-in is only a name
-            salt = [SOURCE, None if design.share else [arm, settings]]
             by_seed = keys.stage_keys(Config.model_validate(settings), design.seeds, salt)
         except InputError as error:
             raise InputError(f"{study.path}, arm {arm}: {error}") from None
         for seed, stages in by_seed.items():
-            jobs.append(
-                Job(arm, seed, out.resolve() / "runs" / arm / f"seed-{seed}", store, settings, stages, *measured)
-            )
+            folder = out.resolve() / "runs" / arm / f"seed-{seed}"
+            jobs.append(Job(arm, seed, folder, store, settings, salt, stages, *measured))
             jobs[-1].check_folder()
     return sorted(jobs, key=lambda job: design.seeds.index(job.seed))
 
