@@ -8,14 +8,21 @@ model:
   vocab_size: 262 # the bytes and the special tokens, with no merges
   tie_embeddings: false
   hidden: 96
+  layers: 2
   heads: 4
-  kv_rank: 64
+  kv_rank: 48
+  nope_dim: 8
+  rope_dim: 16 # so short a run learns mostly from the last few characters, which fast rotations tell apart
+  rope_theta: 30
   dense_width: 128
   expert_width: 32
+  init_std: 0.04
 
 pretrain:
   corpus: data/tinyshakespeare.txt
-  steps: 300
-  lr: 1e-2
-  sequences: 24
-  sequence_length: 64
+  steps: 210
+  lr: 2e-2
+  warmup: 0.01
+  decay: 0.8
+  sequences: 48
+  sequence_length: 32

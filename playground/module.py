@@ -39,6 +39,7 @@ class ComposerModule(LightningModule):
     def __init__(self, model: Transformer, stage: Stage | Config | None = None, first_step: int = 0) -> None:
         super().__init__()
         self.automatic_optimization = False
+        self.has_listeners = True  # logging costs Lightning a tenth of a small model's step
         self.model, self.first_step = model, first_step
         self.stage = stage if isinstance(stage, Stage) else OwnBatches(stage or Config(), World(model.device))
         self.companions, self.config, self.world = self.stage.companions, self.stage.config, self.stage.world
@@ -115,6 +116,8 @@ class ComposerModule(LightningModule):
 
     def publish(self, step: int, metrics: dict[str, Any]) -> None:
         """For Lightning's loggers and callbacks, as `rl/reward` and the like. Each stage counts its own steps."""
+        if not self.has_listeners:
+            return
         numbers = {f"{self.stage.name}/{name}": float(x) for name, x in metrics.items() if isinstance(x, int | float)}
         self.log_dict(numbers | {"step": float(step)})
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from playground.local import local, region
 from playground.model.architecture import Architecture
 from playground.model.attend import Join, attend
+from playground.model.blockwise import Mask
 from playground.model.cache import LayerCache
 from playground.model.layers import Norm
 from playground.model.rope import rotate, softmax_scale
@@ -26,7 +27,7 @@ class Layout:
     """Where the tokens of one call stand, worked out once for all layers."""
 
     rotation: Tensor  # (B, T, 1, rotated_dim / 2)
-    mask: Tensor | None  # (B, 1, T, S) added to the logits; None with a cache, which has its own
+    mask: Mask | Tensor | None  # (B, 1, T, S) added to the logits; None with a cache, which has its own
     track_logits: bool
     join: Join
 
@@ -48,12 +49,12 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, layout: Layout, cache: LayerCache | None = None) -> tuple[Tensor, Tensor | None]:
         """(B, T, H) -> (B, T, H), and the largest logits (B, heads, T) if they are tracked."""
         arch = self.arch
-        q = self.q_up(self.q_norm(self.q_down(x))).unflatten(-1, (arch.heads, -1))
-        q_nope, q_rope = q.split([arch.nope_dim, arch.rope_dim], dim=-1)
-        latent, k_rope = self.kv_down(x).split([arch.kv_rank, arch.rope_dim], dim=-1)
+        q = self.q_up(self.q_norm(self.q_down(x))).view(*x.shape[:2], arch.heads, -1)
+        q_nope, q_rope = q.split_with_sizes([arch.nope_dim, arch.rope_dim], dim=-1)
+        latent, k_rope = self.kv_down(x).split_with_sizes([arch.kv_rank, arch.rope_dim], dim=-1)
         latent = self.kv_norm(latent)
-        q_rope = rotate(q_rope, layout.rotation, arch.rope_interleave)
-        k_rope = rotate(k_rope[:, :, None], layout.rotation, arch.rope_interleave)
+        turned = rotate(torch.cat([q_rope, k_rope.unsqueeze(2)], dim=2), layout.rotation, arch.rope_interleave)
+        q_rope, k_rope = turned.split_with_sizes([arch.heads, 1], dim=2)
         if cache is None:
             mixed, peaks = self._expanded(q_nope, q_rope, latent, k_rope, layout)
         else:
@@ -78,12 +79,13 @@ class Attention(nn.Module):
     def _absorbed(self, q_nope: Tensor, q_rope: Tensor, latent: Tensor, k_rope: Tensor, cache: LayerCache) -> Tensor:
         """Decoding: attend to the latents themselves, since q · K c = Kᵀq · c and Σ p V c = V Σ p c."""
         arch = self.arch
-        to_key, to_value = self.kv_up.unflatten(0, (arch.heads, -1)).split([arch.nope_dim, arch.v_dim], dim=1)
-        cache.write(torch.cat([latent, k_rope[:, :, 0]], dim=-1).flatten(0, 1))
-        q_latent = (q_nope.flatten(0, 1).transpose(0, 1) @ to_key).transpose(0, 1)
+        by_head = self.kv_up.view(arch.heads, -1, arch.kv_rank)
+        to_key, to_value = by_head.split_with_sizes([arch.nope_dim, arch.v_dim], dim=1)
+        cache.write(torch.cat([latent, k_rope.squeeze(2)], dim=-1))
+        q_latent = torch.bmm(q_nope.flatten(0, 1).transpose(0, 1), to_key).transpose(0, 1)
         q = torch.cat([q_latent, q_rope.flatten(0, 1)], dim=-1)  # (N, heads, kv_rank + rope_dim)
         mixed = cache.attend(q, self.scale)
-        return (mixed[..., : arch.kv_rank].transpose(0, 1) @ to_value.mT).transpose(0, 1)
+        return torch.bmm(mixed[..., : arch.kv_rank].transpose(0, 1), to_value.mT).transpose(0, 1)
 
     @torch.no_grad()
     def scale_logits(self, gamma: Tensor) -> None:

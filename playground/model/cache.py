@@ -6,6 +6,7 @@ that feed about equally many tokens are put in a bucket and padded to each other
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -23,6 +24,7 @@ class Bucket:
     targets: Tensor  # (R·Q,) where each result goes; padding goes to a spare place, N
     mask: Tensor  # (R, 1, Q, S) added to the logits
     span: slice | None = None  # the same rows, if they are neighbours and so can be read without a copy
+    is_whole: bool = False  # whether its queries are just the N packed tokens, in their order
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,22 @@ class LayerCache:
 
     def attend(self, q: Tensor, scale: float) -> Tensor:
         """(N, query heads, width) -> the same. Each new token attends to its row, once all have been written."""
+        if self.buckets[0].is_whole:
+            return self._attend(q, self.buckets[0], scale)
         mixed = q.new_empty(len(q) + 1, *q.shape[1:])
         for bucket in self.buckets:
-            queries = q.index_select(0, bucket.sources).unflatten(0, (len(bucket.rows), -1))
-            past = self.read(bucket)
-            keys, values = past.chunk(2, dim=1) if past.shape[1] > 1 else (past, past)  # a latent is both
-            result, _ = attend(queries.transpose(1, 2), keys, values, bucket.mask, scale)
-            mixed.index_copy_(0, bucket.targets, result.transpose(1, 2).flatten(0, 1))
+            mixed.index_copy_(0, bucket.targets, self._attend(q.index_select(0, bucket.sources), bucket, scale))
         return mixed[:-1]
+
+    def _attend(self, q: Tensor, bucket: Bucket, scale: float) -> Tensor:
+        """(R·Q, query heads, width) -> the same."""
+        past, (rows, _, queries, _) = self.read(bucket), bucket.mask.shape
+        if q.is_cpu and past.shape[1] == 1 and queries == 1:  # for so little, two products beat the fused kernel
+            latents = past[:, 0]
+            return torch.bmm(torch.baddbmm(bucket.mask[:, 0], q, latents.mT, alpha=scale).softmax(-1), latents)
+        keys, values = past.chunk(2, dim=1) if past.shape[1] > 1 else (past, past)  # a latent is both
+        mixed, _ = attend(q.unflatten(0, (rows, queries)).transpose(1, 2), keys, values, bucket.mask, scale)
+        return mixed.transpose(1, 2).flatten(0, 1)
 
 
 class Cache:
@@ -59,20 +69,19 @@ class Cache:
     def __init__(self, arch: Architecture, device: torch.device, dtype: torch.dtype) -> None:
         heads, width = arch.cached_shape
         self.latents = torch.zeros(arch.layers, 0, heads, 0, width, device=device, dtype=dtype)
-        self._read_in_place = not arch.is_latent  # copying keys and values takes longer than attending to them
 
     def open(self, positions: Tensor, segments: Tensor) -> list[LayerCache]:
-        """Make room for one call's tokens, and plan its attention once for all layers."""
-        positions, segments = positions.flatten(), segments.flatten()
-        self.reserve(int(segments.max()) + 1, int(positions.max()) + 1)
-        rows, counts = segments.unique_consecutive(return_counts=True)
-        starts = counts.cumsum(0) - counts
-        sizes = (counts.log2() / 2).ceil()  # 1 token, 2 to 4, 5 to 16, 17 to 64, ...
-        members = [sizes == size for size in sizes.unique()]
-        buckets = [self._bucket(rows[m], starts[m], counts[m], positions) for m in members]
+        """Make room for one call's tokens, and plan its attention once for all layers, on the host."""
+        places, owners = (column.cpu().numpy().ravel() for column in (positions, segments))
+        self.reserve(int(owners.max()) + 1, int(places.max()) + 1)
+        edges = np.concatenate([[0], (owners[1:] != owners[:-1]).nonzero()[0] + 1, [len(owners)]])
+        starts, counts = edges[:-1], edges[1:] - edges[:-1]
+        sizes = np.ceil(np.log2(counts) / 2)  # 1 token, 2 to 4, 5 to 16, 17 to 64, ...
+        members = [sizes == size for size in sorted(set(sizes.tolist()))]
+        buckets = [self._bucket(owners[starts[m]], starts[m], counts[m], places) for m in members]
         heads, length = self.latents.shape[2:4]
-        slots = (segments[:, None] * heads + torch.arange(heads, device=rows.device)) * length + positions[:, None]
-        return [LayerCache(latents, slots.flatten(), buckets) for latents in self.latents]
+        slots = self._send((owners[:, None] * heads + np.arange(heads)) * length + places[:, None])
+        return [LayerCache(latents, slots, buckets) for latents in self.latents.unbind()]
 
     def reserve(self, rows: int, length: int) -> None:
         """Grow by at least half, so that copying stays rare."""
@@ -87,23 +96,21 @@ class Cache:
         self.reserve(target + 1, length)
         self.latents[:, target, :, :length] = self.latents[:, source, :, :length]
 
-    def _bucket(self, rows: Tensor, starts: Tensor, counts: Tensor, positions: Tensor) -> Bucket:
-        steps = torch.arange(int(counts.max()), device=rows.device)
-        span = self._span(rows) if len(steps) == 1 else None
-        if span:  # the rows in between join in, with nothing but padding
-            places, rows = rows - span.start, torch.arange(span.start, span.stop, device=rows.device)
-            starts = starts[:1].repeat(len(rows)).index_copy_(0, places, starts)
-            counts = torch.zeros_like(rows).index_copy_(0, places, counts)
-        sources = starts[:, None] + steps.minimum(counts[:, None] - 1).clamp(min=0)
-        targets = sources.where(steps < counts[:, None], len(positions))
+    def _bucket(self, rows: np.ndarray, starts: np.ndarray, counts: np.ndarray, positions: np.ndarray) -> Bucket:
+        steps, span = np.arange(counts.max()), slice(int(rows.min()), int(rows.max()) + 1)
+        # Copying a row takes longer than attending to it once. So the rows in between join in, as padding.
+        in_place = len(steps) == 1 and span.stop - span.start <= 2 * len(rows)
+        if in_place:
+            spread = np.repeat([starts[:1], [0]], span.stop - span.start, axis=1)
+            spread[:, rows - span.start] = starts, counts
+            rows, (starts, counts) = np.arange(span.start, span.stop), spread
+        sources = starts[:, None] + np.minimum(steps, np.maximum(counts - 1, 0)[:, None])
+        targets = np.where(steps < counts[:, None], sources, len(positions))
         now = positions[sources][:, None, :, None]
-        future = torch.arange(int(now.max()) + 1, device=rows.device) > now
+        future = torch.arange(int(now.max()) + 1, device=self.latents.device) > self._send(now).view(now.shape)
         mask = self.latents.new_zeros(future.shape).masked_fill_(future, -torch.inf)
-        return Bucket(rows, sources.flatten(), targets.flatten(), mask, span)
+        is_whole = np.array_equal(targets.ravel(), np.arange(len(positions)))
+        return Bucket(*map(self._send, (rows, sources, targets)), mask, span if in_place else None, is_whole)
 
-    def _span(self, rows: Tensor) -> slice | None:
-        """From the first of these rows to the last, unless most of that would be other rows."""
-        if not self._read_in_place:
-            return None
-        start, stop = int(rows.min()), int(rows.max()) + 1
-        return slice(start, stop) if stop - start <= 2 * len(rows) else None
+    def _send(self, indices: np.ndarray) -> Tensor:
+        return torch.from_numpy(indices.ravel().astype(np.int64, copy=False)).to(self.latents.device)

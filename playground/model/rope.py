@@ -1,6 +1,7 @@
 """Rotary positions (RoPE), perhaps stretched. A pair of features is a complex number, and a position turns it."""
 
 import math
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -56,12 +57,18 @@ def rotations(arch: Architecture, positions: Tensor) -> Tensor:
         gain = sharpening(yarn, yarn.mscale) / sharpening(yarn, yarn.mscale_all_dim)
     elif yarn:
         gain = sharpening(yarn, 1.0)
-    angles = positions[..., None, None] * torch.tensor(frequencies(arch), dtype=torch.float32, device=positions.device)
-    return gain * torch.complex(angles.cos(), angles.sin())
+    angles = positions[..., None, None] * _on_device(tuple(frequencies(arch)), positions.device)
+    turns = torch.complex(angles.cos(), angles.sin())
+    return turns if gain == 1 else gain * turns
+
+
+@lru_cache
+@torch.inference_mode(False)
+def _on_device(values: tuple[float, ...], device: torch.device) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32, device=device)
 
 
 def rotate(x: Tensor, rotation: Tensor, interleaved: bool) -> Tensor:
     """Turn (B, T, heads, rotated_dim). The result is always interleaved, which no dot product can notice."""
-    pairs = x.unflatten(-1, (-1, 2)) if interleaved else x.unflatten(-1, (2, -1)).mT
-    pairs = pairs.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
-    return torch.view_as_real(torch.view_as_complex(pairs) * rotation).flatten(-2).to(x.dtype)
+    pairs = x.view(*x.shape[:-1], -1, 2) if interleaved else x.view(*x.shape[:-1], 2, -1).mT
+    return torch.view_as_real(torch.view_as_complex(pairs.float().contiguous()) * rotation).flatten(-2).to(x.dtype)

@@ -1,6 +1,7 @@
 """Which experts a token visits, and the two forces that spread tokens over them (DeepSeek-V3, arXiv 2412.19437)."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Self
 
 import torch
@@ -32,7 +33,7 @@ class Router(nn.Module):
 
     def forward(self, x: Tensor, replay: Tensor | None = None) -> Routing:
         """Route (N, H) tokens. A token keeps its experts in `replay` (N, k), unless they are −1."""
-        with torch.autocast(x.device.type, enabled=False):  # in bf16, close scores would tie
+        with without_autocast(x.device.type):  # in bf16, close scores would tie
             logits = F.linear(x.float(), self.weight.float())
         scores = logits.sigmoid() if self.arch.router == "sigmoid" else logits.softmax(-1)
         experts = self._choose(scores.detach() + self.bias)
@@ -64,6 +65,10 @@ class Router(nn.Module):
         if self.bias.dtype != torch.float32:
             self.bias = bias.to(self.bias.device)
         return self
+
+
+def without_autocast(device: str) -> AbstractContextManager:
+    return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext()
 
 
 def sequence_balance(scores: Tensor, segments: Tensor, k: int) -> Tensor:

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.func import functional_call
@@ -37,7 +38,7 @@ class Row:
     index: int
     tokens: list[int]
     cached: int  # how many of the tokens the cache holds
-    routes: list[Tensor]  # of the cached tokens, in pieces
+    routes: list[np.ndarray]  # of the cached tokens, in pieces
     max_new_tokens: int
     temperature: float
     stop: frozenset[int]
@@ -106,7 +107,7 @@ class Sampler:
         if old := self._rows.get(key):
             # The last token is always fed, because its logits are needed.
             index, cached = old.index, common_prefix(old.tokens[: old.cached], tokens[:-1])
-            routes = [torch.cat(old.routes)[:cached]]
+            routes = [np.concatenate(old.routes)[:cached]]
         else:
             index, cached, routes = heapq.heappop(self._free) if self._free else len(self._rows), 0, []
         row = Row(index, tokens, cached, routes, max_new_tokens, temperature, frozenset(stop), seed)
@@ -118,6 +119,7 @@ class Sampler:
         if row := self._rows.pop(key, None):
             heapq.heappush(self._free, row.index)
 
+    @torch.inference_mode()
     def tick(self) -> dict[Hashable, Completion]:
         """Add one token to every busy row, in one call of the model. Returns the completions that this ends."""
         if not self._busy:
@@ -126,8 +128,8 @@ class Sampler:
         admitted = self._admit(donors)
         rows = list(admitted.values())
         logits = self._feed(rows, donors)
-        temperatures = torch.tensor([row.temperature for row in rows], dtype=torch.float32, device=self.device)
-        draws = torch.tensor([uniform(row.seed, len(row.tokens)) for row in rows], device=self.device)
+        settings = [[row.temperature for row in rows], [uniform(row.seed, len(row.tokens)) for row in rows]]
+        temperatures, draws = torch.from_numpy(np.array(settings, dtype=np.float32)).to(self.device).unbind()
         tokens, logprobs = choose(logits, temperatures, draws)
 
         finished = {}
@@ -135,8 +137,9 @@ class Sampler:
             row.tokens.append(token)
             row.logprobs.append(logprob)
             if token in row.stop or len(row.logprobs) == row.max_new_tokens:
-                row.routes = [torch.cat(row.routes)]
-                finished[key] = Completion(row.tokens[-len(row.logprobs) :], row.logprobs, row.routes[0])
+                row.routes = [np.concatenate(row.routes)]
+                routes = torch.from_numpy(row.routes[0])
+                finished[key] = Completion(row.tokens[-len(row.logprobs) :], row.logprobs, routes)
                 del self._busy[key]
         return finished
 
@@ -160,9 +163,8 @@ class Sampler:
 
     def _copy(self, donor: Row, row: Row, length: int) -> None:
         self._cache.copy_row(donor.index, row.index, length)
-        row.cached, row.routes = length, [torch.cat(donor.routes)[:length]]
+        row.cached, row.routes = length, [np.concatenate(donor.routes)[:length]]
 
-    @torch.inference_mode()
     def _feed(self, rows: list[Row], donors: dict[Hashable, Row]) -> Tensor:
         """Run what the cache lacks of each row, packed into one line. Returns the (rows, V) logits that come next."""
         # The episodes of a group start alike. One of them is fed, and the others copy it.
@@ -182,18 +184,21 @@ class Sampler:
             positions += range(row.cached, len(row.tokens))
             segments += [row.index] * (len(row.tokens) - row.cached)
             last[row.index] = len(tokens) - 1
-        columns = torch.tensor([[tokens], [positions], [segments]], device=self.device)
-        ends = torch.tensor([last[leader.index] for leader in leaders], device=self.device)
+        columns = torch.from_numpy(np.array([[tokens], [positions], [segments]])).to(self.device).unbind()
+        ends = torch.from_numpy(np.array([last[leader.index] for leader in leaders])).to(self.device)
 
         def read(trace: Trace) -> tuple[Tensor, Tensor]:
             return self.model.head(trace.hidden[0].index_select(0, ends)), trace.routes[0]
 
-        options = {"cache": self._cache, "read": read}
-        logits, routes = functional_call(self.model, self._cast_weights, tuple(columns), options, tie_weights=False)
+        if weights := self._cast_weights:
+            options = {"cache": self._cache, "read": read}
+            logits, routes = functional_call(self.model, weights, columns, options, tie_weights=False)
+        else:
+            logits, routes = self.model(*columns, cache=self._cache, read=read)
 
-        pieces = routes.cpu().split([len(row.tokens) - row.cached for row in fed])
-        for row, piece in zip(fed, pieces, strict=True):
-            row.routes.append(piece)
+        routes, start = routes.cpu().numpy(), 0
+        for row in fed:
+            row.routes.append(routes[start : (start := last[row.index] + 1)])
         for row, leader in zip(rows, leaders, strict=True):
             row.cached = len(row.tokens)
             if row is not leader:
@@ -242,7 +247,7 @@ def choose(logits: Tensor, temperatures: Tensor, draws: Tensor) -> tuple[Tensor,
     logprobs = (logits.float() / temperatures.masked_fill(greedy, 1.0)[:, None]).log_softmax(-1)
     cumulative = logprobs.exp().cumsum(-1)
     total = cumulative[:, -1:]
-    if not total.isfinite().all():
+    if not math.isfinite(total.sum()):
         raise FloatingPointError("The model's logits are not finite. Its training has probably diverged.")
     tokens = torch.searchsorted(cumulative, draws[:, None] * total)
     if greedy.any():

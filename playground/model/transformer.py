@@ -13,6 +13,7 @@ from playground.local import local, region
 from playground.model.architecture import Architecture
 from playground.model.attend import Join, causal_mask, whole_rows
 from playground.model.attention import Attention, Layout
+from playground.model.blockwise import Mask
 from playground.model.cache import Cache, LayerCache
 from playground.model.grouped_attention import GroupedAttention
 from playground.model.layers import MLP, Norm
@@ -106,8 +107,8 @@ class Decoder(nn.Module):
         if segments is None:
             segments = torch.arange(rows, device=tokens.device)[:, None].expand(rows, length)
 
-        x = self.embedding(tokens) * arch.embedding_scale
-        mask = causal_mask(positions, segments, x.dtype, join) if cache is None else None
+        x = _scaled(self.embedding(tokens), arch.embedding_scale)
+        mask = Mask(causal_mask(positions, segments, x.dtype, join)) if cache is None else None
         layout = Layout(rotations(arch, positions), mask, track_logits, join)
         caches = [None] * arch.layers if cache is None else cache.open(positions, segments)
         moe_blocks = arch.moe_blocks
@@ -126,7 +127,11 @@ class Decoder(nn.Module):
             if max_logits is not None:
                 max_logits[layer] = peaks.masked_fill(segments[:, None] < 0, -torch.inf).amax((0, 2))
         visited, scores = visited.unflatten(0, tokens.shape), scores.unflatten(0, tokens.shape)
-        return Trace(self.norm(x) / arch.logit_divisor, visited, scores, segments, max_logits, join)
+        return Trace(_scaled(self.norm(x), 1 / arch.logit_divisor), visited, scores, segments, max_logits, join)
+
+
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else x * factor
 
 
 class Transformer(nn.Module):

@@ -1,8 +1,8 @@
 """Blocks: the matrices that Muon orthogonalises, such as one head's rows or one expert's projection."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from playground.muon.polar import Coefficients, newton_schulz
 
 ADAMW_RMS = 0.2  # AdamW's updates have an RMS of 0.2 to 0.4 (Liu et al., 2025). Matching it lets both share one lr.
+CPU_BATCH = 2**19  # numbers
 
 
 class Method(NamedTuple):
@@ -38,15 +39,26 @@ def orthogonalise(directions: Sequence[Tensor], methods: Sequence[Method]) -> li
 
     An orthogonal block has RMS 1 / √max(m, n), so the factor brings blocks of every shape to AdamW's RMS.
     """
-    batches = defaultdict(list)
-    for i, (direction, method) in enumerate(zip(directions, methods, strict=True)):
-        batches[method, direction.dtype, direction.device].append(i)
-
     updates = list(directions)
-    for (method, _, _), members in batches.items():
+    for members in _batches(directions, methods):
+        method = methods[members[0]]
         stacks = [directions[i].reshape(-1, *method.shape) for i in members]
-        batch = newton_schulz(torch.cat(stacks), method.coefficients, method.steps, method.dtype)  # (blocks, m, n)
+        batch = torch.cat(stacks) if len(stacks) > 1 else stacks[0]  # (blocks, m, n)
+        batch = newton_schulz(batch, method.coefficients, method.steps, method.dtype)
         batch *= ADAMW_RMS * math.sqrt(max(method.shape))
-        for i, stack in zip(members, batch.split([len(stack) for stack in stacks]), strict=True):
+        for i, stack in zip(members, batch.split([stack.shape[0] for stack in stacks]), strict=True):
             updates[i] = stack.reshape(directions[i].shape)
     return updates
+
+
+def _batches(directions: Sequence[Tensor], methods: Sequence[Method]) -> Iterator[list[int]]:
+    """Which directions share a call. On a CPU a batch closes when it would outgrow the cache."""
+    members, sizes = defaultdict(list), Counter[Hashable]()
+    for i, (direction, method) in enumerate(zip(directions, methods, strict=True)):
+        key = method, direction.dtype, direction.device
+        members[key].append(i)
+        sizes[key] += direction.numel()
+        if direction.is_cpu and sizes[key] >= CPU_BATCH:
+            del sizes[key]
+            yield members.pop(key)
+    yield from members.values()

@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from torch.optim.optimizer import Optimizer, ParamsT
 
 from playground.local import local
 from playground.muon import blocks
-from playground.muon.polar import WORKING_DTYPES, Coefficients, quintics
+from playground.muon.polar import WORKING_DTYPES, Coefficients, fastest_dtype, quintics
 
 Group = dict[str, Any]
 
@@ -26,6 +26,9 @@ class Muon(Optimizer):
 
     A 2-D parameter is one block and a 3-D parameter is a stack of them. A convolution kernel (out, in, h, w) is one
     (out, in·h·w) block. Parameters under 2-D take AdamW, with `betas`, `eps` and their group's `lr` and decay.
+
+    `ns_dtype` is the precision of Newton-Schulz. "auto" is bf16, as in `torch.optim.Muon`, for blocks of at least
+    64 × 64 on hardware that has it. That moves an update by a few percent. None is fp32, or fp64 for such weights.
 
     A parameter group may set any argument, and three more keys:
 
@@ -47,7 +50,7 @@ class Muon(Optimizer):
         nesterov: bool = True,
         coefficients: Coefficients = "polar_express",
         steps: int = 5,
-        ns_dtype: torch.dtype | None = None,
+        ns_dtype: torch.dtype | Literal["auto"] | None = "auto",
         betas: tuple[float, float] = (0.9, 0.95),
         eps: float = 1e-8,
     ) -> None:
@@ -145,7 +148,10 @@ def _takes_muon(p: Tensor, group: Group) -> bool:
 
 def _method(p: Tensor, group: Group) -> blocks.Method:
     shape = blocks.block_shape(p.shape, group["row_blocks"], group["flatten"])
-    return blocks.Method(shape, group["coefficients"], group["steps"], group["ns_dtype"])
+    dtype = group["ns_dtype"]
+    if dtype == "auto":
+        dtype = None if p.dtype == torch.float64 else fastest_dtype(shape, p.device)
+    return blocks.Method(shape, group["coefficients"], group["steps"], dtype)
 
 
 def _check(group: Group, known: list[str]) -> None:
@@ -162,7 +168,10 @@ def _check(group: Group, known: list[str]) -> None:
         "momentum": ("in [0, 1)", lambda x: 0 <= x < 1),
         "betas": ("two numbers in [0, 1)", lambda xs: len(xs) == 2 and all(0 <= x < 1 for x in xs)),
         "row_blocks": ("a whole number of at least 1", lambda n: isinstance(n, int) and n >= 1),
-        "ns_dtype": (f"None or one of {WORKING_DTYPES}", lambda dtype: dtype is None or dtype in WORKING_DTYPES),
+        "ns_dtype": (
+            f"'auto', None or one of {WORKING_DTYPES}",
+            lambda x: x in ("auto", None, *WORKING_DTYPES),
+        ),
     }
     for key, (expected, holds) in rules.items():
         try:

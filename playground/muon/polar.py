@@ -7,6 +7,7 @@ An odd polynomial of X acts on each singular value and leaves the singular vecto
 So a few quintics that together push (0, 1] towards 1 turn X into nearly U Vᵀ.
 """
 
+from functools import cache
 from typing import Literal
 
 import torch
@@ -32,6 +33,7 @@ SETTLE: Quintic = (1.875, -1.25, 0.375)  # the limit of that table: p(1) = 1 and
 SAFETY = 1.01  # the raw table takes a singular value that rounding left at 1.001 to 5e20 in five steps
 
 WORKING_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+SMALLEST_IN_BF16 = 64  # rows and columns
 
 
 def quintics(coefficients: Coefficients = "polar_express", steps: int = 5) -> list[Quintic]:
@@ -70,7 +72,7 @@ def newton_schulz(
     precise = torch.float64 if torch.float64 in (x.dtype, dtype) else torch.float32
     y = _normalise(x.reshape(-1, m, n).to(precise)).to(dtype or precise)
     with torch.autocast(x.device.type, enabled=False):  # `dtype` alone sets the precision
-        y = _iterate(y, polynomials) if m <= n else _iterate(y.mT, polynomials).mT  # X Xᵀ on the short side
+        y = _iterate(y, polynomials, tall=m > n)
     return y.reshape(x.shape).to(x.dtype)
 
 
@@ -82,9 +84,22 @@ def _normalise(x: Tensor) -> Tensor:
     return x / torch.linalg.matrix_norm(x, keepdim=True).clamp(min=1)
 
 
-def _iterate(x: Tensor, polynomials: list[Quintic]) -> Tensor:
+def _iterate(x: Tensor, polynomials: list[Quintic], tall: bool) -> Tensor:
+    """A is taken on the short side: X Xᵀ, or for a tall matrix Xᵀ X, which multiplies from the right."""
     for a, b, c in polynomials:
-        gram = x @ x.mT  # A = X Xᵀ
+        gram = torch.bmm(x.mT, x) if tall else torch.bmm(x, x.mT)  # A
         factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)  # b A + c A²
-        x = torch.baddbmm(x, factor, x, beta=a)  # a X + (b A + c A²) X
+        x = torch.baddbmm(x, *((x, factor) if tall else (factor, x)), beta=a)  # a X + (b A + c A²) X
     return x
+
+
+def fastest_dtype(shape: tuple[int, int], device: torch.device) -> torch.dtype | None:
+    """bf16 where the hardware multiplies it faster, and the matrices are large enough to repay the casts."""
+    return torch.bfloat16 if min(shape) >= SMALLEST_IN_BF16 and _has_bf16(device) else None
+
+
+@cache
+def _has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))

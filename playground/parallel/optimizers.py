@@ -4,7 +4,6 @@ import inspect
 from collections import defaultdict
 from typing import Any
 
-import torch
 from torch.optim import Optimizer
 
 from playground.config.schema import Config, OptimizerConfig
@@ -26,7 +25,7 @@ def muon(groups: Groups, config: Config, world: World) -> Muon:
         momentum=settings.momentum,
         coefficients=settings.coefficients,
         steps=settings.newton_schulz_steps,
-        ns_dtype=torch.bfloat16 if (world.precision, world.device.type) == ("bf16", "cuda") else None,  # slow on CPUs
+        ns_dtype="auto" if world.precision == "bf16" else None,
     )
     optimizer.init_state()  # a checkpoint then has every key, whichever parameters have had a gradient
     return optimizer

@@ -1,0 +1,49 @@
+"""The backward passes that are written by hand, against autograd on the plain formulas."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from playground.model.architecture import Architecture
+from playground.model.attend import attend, causal_mask
+from playground.model.layers import Norm
+from playground.model.transformer import Transformer
+
+
+def derivatives(function, inputs, second):
+    output = function(*inputs)
+    direction = torch.randn(output.shape, generator=torch.Generator().manual_seed(1), dtype=output.dtype)
+    grads = torch.autograd.grad(output, inputs, direction, create_graph=second)
+    return output, torch.autograd.grad(sum(g.square().sum() for g in grads), inputs) if second else grads
+
+
+@pytest.mark.parametrize("second", [False, True], ids=["first", "second"])
+@pytest.mark.parametrize("scale", [1.0, 1e-3, 0.0])
+def test_the_norm_has_the_derivatives_of_torchs(second, scale):
+    norm = Norm(24, 1e-2)
+    norm.weight.data.normal_()
+    x = (scale * (torch.randn(3, 7, 40) + 2)).requires_grad_()  # a mean far from 0, and a slice
+    ours = derivatives(lambda x, _: norm(x[..., :24]), (x, norm.weight), second)
+    theirs = derivatives(lambda x, w: F.rms_norm(x[..., :24], (24,), w, 1e-2), (x, norm.weight), second)
+    assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+    with torch.no_grad():
+        assert_close(norm(x[..., :24]), theirs[0])
+
+
+@pytest.mark.parametrize("second", [False, True], ids=["first", "second"])
+@pytest.mark.parametrize(("length", "sequence"), [(5, 5), (131, 131), (131, 20)])
+def test_attention_has_the_derivatives_of_the_formula(second, length, sequence):
+    inputs = [torch.randn(2, 3, length, width, dtype=torch.float64, requires_grad=True) for width in (6, 6, 4)]
+    places = torch.arange(length).expand(2, -1)
+    mask = causal_mask(places % sequence, places // sequence, torch.float64)
+    ours = derivatives(lambda q, k, v: attend(q, k, v, mask, 0.3, track_logits=True)[0], inputs, second)
+    assert_close(ours, derivatives(lambda q, k, v: (0.3 * q @ k.mT + mask).softmax(-1) @ v, inputs, second))
+
+
+def test_torch_func_gives_the_models_gradient():
+    model, tokens = Transformer(Architecture()), torch.randint(512, (2, 9))
+    weights = dict(model.named_parameters())
+    grads = torch.func.grad(lambda w: torch.func.functional_call(model, w, (tokens,)).square().mean())(weights)
+    model(tokens).square().mean().backward()
+    assert_close(grads, {name: weight.grad for name, weight in weights.items()})
