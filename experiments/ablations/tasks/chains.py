@@ -1,0 +1,23 @@
+"""Writes the `horizon` study's task files: `python experiments/ablations/tasks/chains.py`.
+
+`toy.levels` mixes all levels up to one, and a generator for each length would need a warm start for each length.
+"""
+
+from pathlib import Path
+
+from playground import Task
+from playground.factory.generated import draw_held_out
+from playground.factory.toy import make_task
+from playground.tasks import save_tasks
+
+LENGTHS = (1, 3, 8)
+
+
+def chains(files: int) -> list[Task]:
+    """Navigation tasks that cross this many files. They are held-out ones, so no warm start has shown them."""
+    return draw_held_out(lambda seed, _: make_task("navigation", files, seed), number=100, seed=0)
+
+
+if __name__ == "__main__":
+    for files in LENGTHS:
+        save_tasks(chains(files), Path(__file__).with_name(f"chains_{files}.jsonl"))
