@@ -40,7 +40,8 @@ def collect(study: Study, jobs: Sequence[Job], failures: dict[str, str], source:
         for job in jobs
         if not records[str(job)]
     ]
-    first = effects[0] if effects and effects[0]["verdict"] else {"verdict": None, "reason": "no effect was expected"}
+    found, reason = (effects[0]["verdict"], effects[0]["reason"]) if effects else (None, None)
+    reason = reason or "no effect was expected"
     done = [record for record in records.values() if record]
     stages = {key: record.cpu_seconds.get(stage, 0) for record in done for stage, key in record.keys.items()}
     results = {
@@ -48,8 +49,8 @@ def collect(study: Study, jobs: Sequence[Job], failures: dict[str, str], source:
         "name": study.name,
         "measure": design.measure,
         "seeds": design.seeds,
-        "verdict": first["verdict"],
-        "reason": first["reason"] + (f"; {len(failed)} of the study's {len(jobs)} runs failed" if failed else ""),
+        "verdict": found,
+        "reason": reason + (f"; {len(failed)} of the study's {len(jobs)} runs failed" if failed else ""),
         "failures": failed,
         "arms": arms,
         "effects": effects,

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from types import ModuleType
@@ -32,7 +32,7 @@ def places(workers: int | None = None) -> list[dict[str, str]]:
     return [{} for _ in range(workers or cores)]
 
 
-def run_all(jobs: Sequence[Job], free: list[dict[str, str]]) -> Iterator[tuple[Job, str | None]]:
+def run_all(jobs: Sequence[Job], free: list[dict[str, str]]) -> Generator[tuple[Job, str | None], None, None]:
     """Each job as it ends, with why it failed if it did. Closing this stops those that are running."""
     waiting, running = list(jobs), list[Worker]()
     try:
