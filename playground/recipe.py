@@ -18,7 +18,6 @@ from playground import callbacks, plugins
 from playground.agent.chat import Chat
 from playground.agent.rollout import Agent, is_harmless, open_grader
 from playground.agent.tokenizer import SMALLEST_VOCABULARY, train_tokenizer
-from playground.allocator import keep_freed_memory
 from playground.config import Config, dump_config
 from playground.config.loading import flatten
 from playground.config.schema import TOY_MODEL, ModelConfig, StageName
@@ -62,7 +61,6 @@ def run(
     `after_stage` is called with each stage's name once that stage is saved, even if an earlier call trained it.
     """
     started = time.monotonic()
-    keep_freed_memory()
     plugins.versions(config)
     rehearsal.check_names(config)
     world, corpus, tasks = World.launched(config), Corpus(config), TaskSupply(config)

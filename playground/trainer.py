@@ -14,6 +14,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
+from playground.allocator import keep_freed_memory
 from playground.module import ComposerModule
 from playground.parallel import World
 
@@ -21,6 +22,7 @@ from playground.parallel import World
 def fit(
     module: ComposerModule, callbacks: Sequence[Callback], logger: Logger | None = None, folder: Path | None = None
 ) -> None:
+    keep_freed_memory()
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     with _without_advice():
         trainer = Trainer(

@@ -59,7 +59,9 @@ def ours(tokenizer: Any) -> float:
     config, model = load_config(None, settings), shapes.ours("toy")
     with Grader() as grader:
         agent = Agent(config, Chat(tokenizer), grader, World(DEVICE))
-        fit(ComposerModule(model, RL(agent, TaskSupply(config), model)), [Clock()])
+        module = ComposerModule(model, RL(agent, TaskSupply(config), model))
+        module.has_listeners = False  # as in any run with no logger
+        fit(module, [Clock()])
     return (ends[-1] - ends[0]) / (STEPS - 1)
 
 
