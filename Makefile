@@ -4,7 +4,7 @@ READY := .venv/.installed
 OUT ?= runs/demo
 STUDIES ?= $(basename $(notdir $(wildcard experiments/ablations/*.yaml)))
 
-.PHONY: setup demo test lint notebooks bench ablations gpu-check
+.PHONY: setup demo test lint notebooks bench scaling ablations gpu-check
 
 setup: $(READY)
 
@@ -32,6 +32,9 @@ notebooks: $(READY)
 
 bench: $(READY)
 	$(BIN)/python experiments/benchmarks
+
+scaling: $(READY)
+	$(BIN)/python experiments/benchmarks/scaling.py
 
 # STUDIES=muon runs one, and ARGS='--workers 1' goes to each. A study with failed runs is published, and shows them.
 ablations: $(READY)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from jinja2 import TemplateError
@@ -27,6 +28,12 @@ def plain_tokenizer(tokenizer: PreTrainedTokenizerBase) -> Tokenizer:
     plain = Tokenizer.from_str(json.dumps(description | {"padding": None, "truncation": None}))
     plain.encode_special_tokens = True
     return plain
+
+
+@lru_cache(2**14)
+def _encode(tokenizer: Tokenizer, text: str) -> list[int]:
+    """Short texts, such as calls and their results, come up again and again."""
+    return tokenizer.encode(text, add_special_tokens=False).ids
 
 
 class Chat:
@@ -61,7 +68,7 @@ class Chat:
         return self.calls.example == TOY
 
     def encode(self, text: str) -> list[int]:
-        return self._plain.encode(text, add_special_tokens=False).ids
+        return list((_encode if len(text) <= 256 else _encode.__wrapped__)(self._plain, text))
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self._plain.decode(list(tokens), skip_special_tokens=False)

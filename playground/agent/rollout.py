@@ -2,12 +2,15 @@
 
 import logging
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MethodType
 from typing import Self, cast
+
+import torch
 
 from playground.agent.chat import Chat
 from playground.agent.episode import Episode, Outcome
@@ -29,6 +32,7 @@ log = logging.getLogger(__name__)
 
 IDLE = -1  # the key of the dummy token that a rank with nothing to do feeds
 HARMLESS_PARAMETERS = 20_000_000
+SMALL_HIDDEN = 128
 
 
 def open_grader(config: Config, trusted: bool) -> Grader:
@@ -58,6 +62,20 @@ def model_policy(model: Transformer, chat: Chat, temperature: float = 0.0, seed:
 
 def _as_it_is(episode: Episode, environment: Environment) -> Episode:
     return episode
+
+
+@contextmanager
+def _sparing_cores(cores: int, model: Transformer) -> Iterator[None]:
+    """A small model samples no faster on more threads, and far slower when a test takes the core of one of them."""
+    threads = torch.get_num_threads()
+    spares = cores and threads > 1 and model.device.type == "cpu" and model.architecture.hidden <= SMALL_HIDDEN
+    if spares:
+        torch.set_num_threads(max(threads - cores, 1))
+    try:
+        yield
+    finally:
+        if spares:
+            torch.set_num_threads(threads)
 
 
 @dataclass(frozen=True)
@@ -174,7 +192,8 @@ class Agent:
                 )
 
         graders = ThreadPoolExecutor(self.config.sandbox.workers)  # grading overlaps sampling
-        with graders, self.world.autocast(), inference(model, keep_gathered=True):
+        spared = self.config.sandbox.workers if score and self.uses_grader else 0
+        with _sparing_cores(spared, model), graders, self.world.autocast(), inference(model, keep_gathered=True):
             sampler = Sampler(model, self.config.parallel.micro_batch_tokens)
             while self.world.any(bool(waiting or playing)):  # a model call is a collective, so ranks tick together
                 while waiting and len(playing) < self.config.parallel.rollouts:

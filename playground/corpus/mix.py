@@ -1,14 +1,17 @@
 """The corpus of a run: one or more weighted parts, each split into training and validation tokens."""
 
 import json
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from transformers import PreTrainedTokenizerBase
 
 from playground.config.schema import Config, CorpusPart
-from playground.corpus.shards import INDEX, Tokens, encode, open_shards
+from playground.corpus.shards import INDEX, Tokens, encode, open_shards, spill
 from playground.corpus.sources import Piece, read_pieces
 from playground.errors import InputError
 from playground.factory.toy.text import source_files
@@ -23,24 +26,33 @@ class Split:
 
 
 class Text:
-    """Text that fits in memory. Its last characters validate, wherever in a document they begin."""
+    """Text that is read again for each use, and never held. Its last characters validate, wherever they begin."""
 
-    def __init__(self, pieces: Iterable[Piece], val_fraction: float) -> None:
-        pieces = list(pieces)
-        left = int(sum(len(piece.text) for piece in pieces) * (1 - val_fraction))
-        self.train: list[Piece] = []
-        self.validation: list[Piece] = []
-        for text, continues in pieces:
-            for side, part in ((self.train, text[:left]), (self.validation, text[left:])):
-                if part:
-                    side.append(Piece(part, continues))
-            left = max(left - len(text), 0)
+    def __init__(self, pieces: Iterable[Piece] | Callable[[], Iterable[Piece]], val_fraction: float) -> None:
+        self.read = pieces if callable(pieces) else list(pieces).copy
+        self.cut = int(sum(len(piece.text) for piece in self.read()) * (1 - val_fraction))
 
-    def content(self) -> list[str]:
-        return [piece.text for piece in self.train + self.validation]
+    @property
+    def train(self) -> Iterator[Piece]:
+        return self._between(0, self.cut)
+
+    @property
+    def validation(self) -> Iterator[Piece]:
+        return self._between(self.cut, sys.maxsize)
+
+    def content(self) -> Iterator[str]:
+        return (piece.text for piece in chain(self.train, self.validation))
 
     def tokens(self, tokenizer: PreTrainedTokenizerBase) -> tuple[Tokens, Tokens]:
-        return Tokens(list(encode(self.train, tokenizer))), Tokens(list(encode(self.validation, tokenizer)))
+        return spill(encode(self.train, tokenizer)), spill(encode(self.validation, tokenizer))
+
+    def _between(self, start: int, stop: int) -> Iterator[Piece]:
+        for text, continues in self.read():
+            if part := text[max(start, 0) : stop]:
+                yield Piece(part, continues)
+            start, stop = start - len(text), stop - len(text)
+            if stop <= 0:
+                return
 
 
 class Shards:
@@ -83,9 +95,9 @@ class Corpus:
     def training_text(self) -> Iterator[str]:
         return (piece.text for *_, data in self.parts if isinstance(data, Text) for piece in data.train)
 
-    def content(self) -> list[str]:
+    def content(self) -> Iterator[str]:
         """What the corpus holds, wherever it lies."""
-        return [text for _, weight, data in self.parts for text in (json.dumps(weight), *data.content())]
+        return (text for _, weight, data in self.parts for text in chain([json.dumps(weight)], data.content()))
 
     def splits(self, tokenizer: PreTrainedTokenizerBase) -> list[Split]:
         splits = []
@@ -102,4 +114,4 @@ def _open(path: Path, val_fraction: float) -> Text | Shards:
         return Shards(path, val_fraction)
     if str(path).startswith("hf:"):
         raise InputError(f"{path}: run `playground tokenize` on a hub data set first, and train on its shards.")
-    return Text(read_pieces(path), val_fraction)
+    return Text(partial(read_pieces, path), val_fraction)

@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import tempfile
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, islice
@@ -20,7 +21,7 @@ from playground.files import read_text, write_text
 
 INDEX = "shards.json"
 SHARD_TOKENS = 2**28
-BATCH_CHARACTERS = 2**22
+BATCH_CHARACTERS = 2**20
 TOKENIZER_CHARACTERS = 2**26  # a new tokenizer learns from this much text, in equal parts from the sources' starts
 
 
@@ -65,6 +66,14 @@ def encode(pieces: Iterable[Piece], tokenizer: PreTrainedTokenizerBase) -> Itera
             ids += encoding.ids
             started = True
         yield np.array(ids, dtype=np.uint32)
+
+
+def spill(batches: Iterable[np.ndarray]) -> Tokens:
+    """The ids in a nameless temporary file, mapped like a shard."""
+    with tempfile.TemporaryFile() as file:
+        file.writelines(ids.astype(np.uint32).tobytes() for ids in batches)
+        file.flush()
+        return Tokens([np.memmap(file, np.uint32, mode="r")] if file.tell() else [])
 
 
 def tokenize(
