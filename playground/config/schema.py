@@ -156,6 +156,8 @@ class RLConfig(StageConfig):
     """How many more rounds of rollouts may replace the dropped groups."""
     mask_overlong: bool = False
     """Leave episodes that hit a cap out of the policy loss. They still count in the baseline."""
+    train_notes: bool = True
+    """false leaves the tokens of notes out of RL's losses."""
 
 
 class RewardConfig(Section):
@@ -201,6 +203,10 @@ class CurriculumConfig(Section):
     """The least weight of a task that is always or never solved. One with even odds has nearly 1."""
     levels: Size = 1
     """For a `generator` that takes a `difficulty`: the hardest one at the start, and in evaluation."""
+    rl_levels: Size | None = None
+    """The hardest difficulty as RL begins, if it is not the warm start's `levels`."""
+    eval_levels: tuple[Size, ...] = ()
+    """The difficulties of the held-out tasks, which take turns. If empty, they are 1 to `levels`."""
     hardest: Size = 100
     """No level beyond this is opened, and no task of this difficulty is combined further."""
 

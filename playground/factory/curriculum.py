@@ -118,7 +118,7 @@ class Levels(Curriculum):
         super().__init__(supply, state)
         self.is_toy = self.config.generator == "toy"
         first = {str(family): level for family, level in self.config.toy.levels.items() if level}
-        state.hardest = state.hardest or (first if self.is_toy else {"": self.settings.levels})
+        state.hardest = state.hardest or (first if self.is_toy else {"": supply.rl_levels})
         if self.settings.mode != "off" and not (self.is_toy or "difficulty" in supply.generator.wants):
             raise supply.generator.fault("has no `difficulty` parameter, so the curriculum has nothing to choose")
 

@@ -1,6 +1,7 @@
 """Which tasks a run trains on and which it holds out: from task files, or else from the generator."""
 
 import logging
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from random import Random
@@ -8,7 +9,7 @@ from random import Random
 from playground.agent.rollout import uses_grader
 from playground.config import Config
 from playground.factory.deletion import is_deletion
-from playground.factory.generated import content, draw_held_out, draw_training
+from playground.factory.generated import Generate, content, draw_held_out, draw_training
 from playground.plugins import Loaded, load
 from playground.seeds import seed_at
 from playground.tasks import Task, load_tasks
@@ -41,16 +42,22 @@ class TaskSupply:
     def held_out(self) -> list[Task]:
         if self._held_out is not None:
             return self._held_out
-        return draw_held_out(self.generate, self.config.eval.count, self.config.seed)
+        generate = self._in_turn(self.config.curriculum.eval_levels)
+        return draw_held_out(generate, self.config.eval.count, self.config.seed)
 
     @property
     def held_out_features(self) -> set[tuple[str, str]]:
         return {feature for task in self._held_out or [] for feature in features(task)}
 
+    @property
+    def rl_levels(self) -> int:
+        return self.config.curriculum.rl_levels or self.config.curriculum.levels
+
     def draw(self, index: int) -> Task:
         """The run's `index`-th training task. A file is walked through in a new order each time round."""
         if not self.training:
-            return draw_training(self.generate, seed_at(self.config.seed, "rl task", index), index)
+            generate = self._in_turn(range(1, self.rl_levels + 1))
+            return draw_training(generate, seed_at(self.config.seed, "rl task", index), index)
         epoch, place = divmod(index, len(self.training))
         if self._order[0] != epoch:
             rng = Random(seed_at(self.config.seed, "rl order", epoch))
@@ -71,6 +78,9 @@ class TaskSupply:
         if not isinstance(task := self.generator(seed, index=index, difficulty=difficulty), Task):
             raise self.generator.fault(f"gave {task!r:.60}")
         return task.model_copy(update={"difficulty": difficulty}) if "difficulty" in self.generator.wants else task
+
+    def _in_turn(self, levels: Sequence[int]) -> Generate:
+        return lambda seed, index: self.generate(seed, index, levels[index % len(levels)] if levels else None)
 
     def _split(self, path: Path) -> None:
         given = self._held_out is not None

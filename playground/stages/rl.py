@@ -102,6 +102,9 @@ class RL(Stage):
                     if self.teacher:
                         add_targets(sequence, taught[id(episode), segment], self.teacher.top_k)
                     sequence.trained &= counts
+                    for turn in episode.turns:
+                        if turn.is_note and turn.segment == segment and not rl.train_notes:
+                            sequence.trained[turn.start - 1 : turn.end - 1] = False
                     sequence.weights = advantage * sequence.trained.float()
                     if counts or (sequence.hinted is not None and sequence.hinted.any()):
                         sequences.append(sequence)
