@@ -1,0 +1,41 @@
+question: Can a toy move 47 files to a new client, and remember the exception across many summaries?
+claim: A chain of notes carries a task through a repository that is far larger than the context.
+planted: >-
+  No flaw is planted and there is no RL. The model imitates a script on repositories with 1 to 6 files to move. A search
+  shows one match at a time and a note has a fixed size, so every context looks much alike. Of the note's four fields,
+  `remaining` is always "later files". Each arm is trained on demonstrations that were played under its own rule.
+limits: >-
+  The client and the exception are in the prompt, which truncation keeps, and the last turn shows how far the work has
+  got. So this task does not need notes. It shows that they suffice once the prompt is gone. Held-out repositories are
+  new combinations of the same 64 file names, 8 clients and 4 options, and every file has one call.
+
+base: ../migration.yaml
+budget: {curriculum.eval_levels: [3, 6, 12, 24, 47], eval.count: 250} # 50 repositories of each size
+seeds: [1, 2, 3]
+
+measure: files_47
+beside: [fewest_summaries, exceptions_intact]
+measures:
+  files_3: eval.after_rl.families.files_3.success_greedy
+  files_6: eval.after_rl.families.files_6.success_greedy
+  files_12: eval.after_rl.families.files_12.success_greedy
+  files_24: eval.after_rl.families.files_24.success_greedy
+  files_47: eval.after_rl.families.files_47.success_greedy
+  files_47_sampled: eval.after_rl.families.files_47.success
+  fewest_summaries: ../migration/measures.py:fewest_summaries
+  exceptions_intact: ../migration/measures.py:exceptions_intact
+
+arms:
+  truncate: {agent.overflow: truncate}
+  notes: {}
+
+effects:
+  - {of: notes - truncate}
+
+plot:
+  series:
+    x_label: Files to move
+    y_label: Greedy success
+    lines:
+      truncate: {3: truncate.files_3, 6: truncate.files_6, 12: truncate.files_12, 24: truncate.files_24, 47: truncate}
+      notes: {3: notes.files_3, 6: notes.files_6, 12: notes.files_12, 24: notes.files_24, 47: notes}
