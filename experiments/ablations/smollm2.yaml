@@ -1,0 +1,27 @@
+question: Does text feedback help a real model, which has had no lessons in following hints?
+claim: On SmolLM2-135M-Instruct, adding text feedback to a reward penalty removes a planted fault faster.
+planted: >-
+  A short warm start teaches the form of tool calls, and 80% of its demonstrations begin by calling `grep`, which does
+  not exist. It holds no hints.
+limits: >-
+  Three seeds and a few dozen episodes can show only a large effect. The model is far smaller than those that gain from
+  self-distillation in SDPO, and its frozen teacher is weak. The penalty, the feedback weight and the learning rate
+  were settled with both signals on, on seed 0, and not for each arm. The study trains in bf16, which is slow on a CPU
+  that has neither AVX-512 BF16 nor AMX: pass `precision=fp32` there. A run needs about 7 GB of memory.
+
+base: bases/smollm2.yaml
+budget: {rl.steps: 6, rl.groups: 3, eval.count: 48}
+seeds: [1, 2, 3]
+
+measure: bad_tool_rate
+beside: [success]
+
+arms:
+  penalty: {feedback.weight: 0}
+  penalty_and_feedback: {feedback.weight: 0.1}
+
+effects:
+  - {of: penalty_and_feedback - penalty, expect: lower}
+  - {of: penalty_and_feedback - penalty, measure: success}
+
+plot: {curve: bad_tool_rate}
