@@ -110,7 +110,8 @@ class Cache:
         future = torch.arange(int(now.max()) + 1, device=self.latents.device) > self._send(now).view(now.shape)
         mask = self.latents.new_zeros(future.shape).masked_fill_(future, -torch.inf)
         is_whole = np.array_equal(targets.ravel(), np.arange(len(positions)))
-        return Bucket(*map(self._send, (rows, sources, targets)), mask, span if in_place else None, is_whole)
+        send = self._send
+        return Bucket(send(rows), send(sources), send(targets), mask, span if in_place else None, is_whole)
 
     def _send(self, indices: np.ndarray) -> Tensor:
         return torch.from_numpy(indices.ravel().astype(np.int64, copy=False)).to(self.latents.device)

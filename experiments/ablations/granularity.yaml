@@ -1,0 +1,33 @@
+question: Do per-head and per-expert blocks matter, and what does QK-clip do?
+claim: Orthogonalising each head and each expert apart gives a lower loss than taking whole matrices.
+planted: >-
+  The last two arms have six times the tuned rate and no weight decay, so that attention logits explode within 200
+  steps.
+limits: >-
+  All three kinds of block use the rate that was tuned for per-head, per-expert blocks. Muon's step has the same RMS
+  for every shape, which is what lets them share it. The model has four heads and one layer of eight experts. It trains
+  in fp32, where a huge logit does less harm than in bf16.
+
+base: bases/text.yaml
+budget: {pretrain.lr: 2.4e-2}
+seeds: [1, 2, 3, 4, 5]
+
+measure: val_loss
+beside: [max.max_logit]
+
+arms:
+  whole: {optimizer.per_head: false, optimizer.per_expert: false}
+  per_expert: {optimizer.per_head: false}
+  per_head_and_expert: {}
+  # A threshold that is never reached turns the clip off, and still logs the largest logit.
+  high_rate_no_clip: {pretrain.lr: 0.15, optimizer.weight_decay: 0, optimizer.qk_clip: 1e30}
+  high_rate_clip: {pretrain.lr: 0.15, optimizer.weight_decay: 0, optimizer.qk_clip: 100}
+
+effects:
+  - {of: per_head_and_expert - whole, expect: lower}
+  - {of: per_expert - whole, expect: lower}
+  - {of: per_head_and_expert - per_expert, expect: lower}
+  - {of: high_rate_clip - high_rate_no_clip, measure: max.max_logit, expect: lower}
+  - {of: high_rate_clip - high_rate_no_clip, expect: lower}
+
+plot: {curve: max_logit}
