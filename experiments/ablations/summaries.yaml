@@ -2,7 +2,7 @@ question: Does training the note matter?
 claim: Giving a note's tokens the episode's advantage makes the notes better, and more tasks are solved.
 planted: >-
   The agent walks a one-way corridor of 4 to 16 rooms, and at its end says the code that one room showed. A context
-  holds about 7 rooms. Each of the script's notes loses the code half the time. The arms without notes have no such
+  holds 6 rooms. Each of the script's notes loses the code half the time. The arms without notes have no such
   flaw. Every arm has a warm start and RL under its own rule, and the two arms with notes share their warm start.
 limits: >-
   The flaw is in the notes alone, so the size of the effect is ours. The study tests whether an episode's reward reaches

@@ -1,4 +1,4 @@
-# Walk a one-way corridor of 4 to 16 rooms, and at its end say the code that one room showed. A context holds 7 rooms.
+# Walk a one-way corridor of 4 to 16 rooms, and at its end say the code that one room showed. A context holds 6 rooms.
 environment: ../../examples/corridor.py:Corridor(forgets=0.5)
 generator: summaries_corridors.py:corridors
 stages: [warm_start, rl]
