@@ -5,7 +5,7 @@ from contextlib import redirect_stdout
 
 import torch
 from grading import grading
-from harness import DEVICE, matmul_flops
+from harness import DEVICE, Row, matmul_flops
 from model_calls import muon, sampling, training
 from rl_step import rl
 from shakespeare import shakespeare
@@ -21,6 +21,7 @@ def main(names: list[str]) -> None:
     table = sys.stdout
     print(f"{DEVICE}, {torch.get_num_threads()} threads, {matmul_flops() / 1e9:.0f} GFLOP/s in fp32 products\n")
     print("| Work | Peer | Ours: median (range), peak | The peer's | Ratio | Target | Notes |\n" + "| --- " * 7 + "|")
+    missed = []
     with redirect_stdout(sys.stderr):
         for name in names or BENCHMARKS:
             try:
@@ -29,8 +30,20 @@ def main(names: list[str]) -> None:
                     notes = "; ".join(f"{value:.3f} {what}" for what, value in row.notes.items())
                     cells = (row.work, row.peer_name, row.ours, row.peer, f"{row.ratio:.2f}×", target, notes)
                     print("| " + " | ".join(map(str, cells)) + " |", file=table, flush=True)
+                    missed += [row] if row.ratio < row.target else []
             except (ModuleNotFoundError, InputError) as error:  # peers and data are optional
                 print(f"| {name} | | | | | | Skipped: {error} |", file=table)
+    if missed := [row for row in missed if row.limit]:
+        print(
+            "\n| Missed | Our products at the full rate | The ratio then | Time inside PyTorch |\n" + "| --- " * 4 + "|"
+        )
+        print(*map(explain, missed), sep="\n")
+
+
+def explain(row: Row) -> str:
+    assert row.limit
+    limit = f"{1000 * row.limit:.3g} ms, {row.limit / row.ours.median:.0%} of our time"
+    return f"| {row.work} | {limit} | {row.peer.median / row.limit:.1f}× | {row.ours.profile} |"
 
 
 if __name__ == "__main__":

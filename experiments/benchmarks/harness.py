@@ -4,9 +4,10 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import accumulate
+from functools import cache
 
 import torch
+from profiles import Profile, profile
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -16,7 +17,11 @@ Work = Callable[[], object]  # one round. If it returns a float, that is its own
 @dataclass(frozen=True)
 class Timing:
     seconds: list[float]
-    peak_mib: float | None
+    profile: Profile | None
+
+    @property
+    def peak_mib(self) -> float | None:
+        return self.profile and self.profile.peak_mib
 
     @property
     def median(self) -> float:
@@ -29,7 +34,7 @@ class Timing:
         return f"{scale * self.median:.3g} {unit} ({scale * low:.3g}–{scale * high:.3g}){memory}"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Row:
     work: str
     target: float
@@ -37,24 +42,41 @@ class Row:
     peer: Timing
     peer_name: str
     notes: dict[str, float] = field(default_factory=dict)
+    precision: torch.dtype = torch.float32
+    """Of most of our matrix products."""
+    profiled_rounds: int = 1
+    """How many of the timed units one call of the work holds. 0 if it is only a short form of one."""
 
     @property
     def ratio(self) -> float:
         return self.peer.median / self.ours.median
 
+    @property
+    def limit(self) -> float | None:
+        """The seconds that our matrix products would take at the rate of a large one, with nothing else to do."""
+        if not (self.profiled_rounds and self.ours.profile and self.ours.profile.flops):
+            return None
+        return self.ours.profile.flops / self.profiled_rounds / matmul_flops(self.precision)
 
-def race(work: str, target: float, ours: Work, peers: Mapping[str, Work], rounds: int, warm: bool = True) -> Row:
-    """The peer that counts is the fastest of its settings. `warm` adds untimed rounds, one first and one for memory."""
+
+def race(
+    work: str, target: float, ours: Work, peers: Mapping[str, Work], rounds: int, short: Mapping[str, Work] = {}
+) -> Row:
+    """The peer that counts is the fastest of its settings.
+
+    Each side has two untimed rounds, one to warm up and one to profile. `short` holds cheaper stand-ins for those.
+    """
     runners = {"ours": ours, **peers}
-    for runner in runners.values() if warm else []:
+    untimed = runners | dict(short)
+    for runner in untimed.values():
         runner()
     seconds: dict[str, list[float]] = {name: [] for name in runners}
     for _ in range(rounds):
         for name, runner in runners.items():
             seconds[name].append(timed(runner))
     best = min(peers, key=lambda name: statistics.median(seconds[name]))
-    timings = (Timing(seconds[name], peak_mib(runners[name]) if warm else None) for name in ("ours", best))
-    return Row(work, target, next(timings), next(timings), best)
+    own, peer = (Timing(seconds[name], profile(untimed[name], DEVICE)) for name in ("ours", best))
+    return Row(work, target, own, peer, best, profiled_rounds=0 if short else 1)
 
 
 def now() -> float:
@@ -68,20 +90,8 @@ def timed(work: Work) -> float:
     return own if isinstance(own, float) else now() - start
 
 
-def peak_mib(work: Work) -> float | None:
-    """The most that tensors grow during one round, beyond what was held before it."""
-    if DEVICE.type == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before, _ = torch.cuda.memory_allocated(), work()
-        return (torch.cuda.max_memory_allocated() - before) / 2**20
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        work()
-    assert profile.kineto_results is not None
-    changes = sorted((e.start_ns(), e.nbytes()) for e in profile.kineto_results.events() if e.name() == "[memory]")
-    return max(accumulate(size for _, size in changes)) / 2**20 if changes else None
-
-
-def matmul_flops() -> float:
-    """The rate of a large fp32 matrix product here: no row can compute faster."""
-    a = torch.randn(2048, 2048, device=DEVICE)
-    return 2 * 2048**3 / min(timed(lambda: a @ a) for _ in range(5))
+@cache
+def matmul_flops(dtype: torch.dtype = torch.float32) -> float:
+    """The best rate of a large matrix product here."""
+    a = torch.randn(2048, 2048, device=DEVICE, dtype=dtype)
+    return 2 * 2048**3 / min(timed(lambda: a @ a) for _ in range(10))

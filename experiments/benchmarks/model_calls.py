@@ -7,16 +7,17 @@ from typing import Any
 import shapes
 import torch
 import torch.nn.functional as F
-from harness import DEVICE, Row, matmul_flops, race
+from harness import DEVICE, Row, race
 from torch import Tensor, nn
 
 from playground import sample
 from playground.muon import Muon
+from playground.muon.polar import fastest_dtype
 from playground.parallel.costs import peak_flops, training_flops
 
 
 def training() -> Iterator[Row]:
-    for shape, target, rounds in (("toy", 2.2, 15), ("small", 1.5, 7)):
+    for shape, target, rounds in (("toy", 2.2, 25), ("small", 1.5, 7)):
         ids, model = shapes.random_ids(shape, 8, 257), shapes.ours(shape)
         peers = {}
         for kernel in shapes.EXPERT_KERNELS:
@@ -26,7 +27,6 @@ def training() -> Iterator[Row]:
             peers[f"transformers, {kernel}"] = partial(_train, peer, logits, ids)
         row = race(f"Forward and backward, {shape}", target, partial(_train, model, model, ids), peers, rounds)
         rate = training_flops(model.architecture, 8 * 256, 256) / row.ours.median
-        row.notes["of the fp32 matrix-product rate"] = rate / matmul_flops()
         if peak := peak_flops(DEVICE, "bf16"):
             row.notes["MFU, against the bf16 peak"] = rate / peak
         yield row
@@ -44,13 +44,15 @@ def sampling() -> Iterator[Row]:
 
 
 def muon() -> Iterator[Row]:
-    for shape, target, rounds in (("toy", 6, 21), ("small", 3, 5)):
+    for shape, target, rounds in (("toy", 6, 41), ("small", 3, 7)):
         stacks = _stacks(shape)
         separate = [matrix for stack in stacks for matrix in stack]
         peer = torch.optim.Muon(_with_gradients(separate), adjust_lr_fn="match_rms_adamw")
         for layout, tensors in (("stacks", stacks), ("separate matrices", separate)):
             step = Muon(_with_gradients(tensors)).step
-            yield race(f"Muon on {layout}, {shape}", target, step, {"torch.optim.Muon": peer.step}, rounds)
+            row = race(f"Muon on {layout}, {shape}", target, step, {"torch.optim.Muon": peer.step}, rounds)
+            row.precision = fastest_dtype(stacks[-1].shape[1:], DEVICE) or torch.float32
+            yield row
 
 
 def _train(model: nn.Module, logits: Callable[[Tensor], Tensor], ids: Tensor) -> None:

@@ -50,7 +50,7 @@ class GPT(nn.Module):
         return F.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
 
 
-def baseline(corpus: Path, losses: list[float]) -> float:
+def baseline(corpus: Path, losses: list[float], steps: int = STEPS) -> float:
     torch.manual_seed(len(losses) + 1)
     letters, ids = torch.tensor(list(corpus.read_bytes()), device=DEVICE).unique(return_inverse=True)
     train, validation = ids.tensor_split([int(0.9 * len(ids))])
@@ -59,7 +59,7 @@ def baseline(corpus: Path, losses: list[float]) -> float:
         {"params": [p for p in model.parameters() if p.ndim == n], "weight_decay": w} for n, w in ((2, 0.1), (1, 0))
     ]
     optimizer, start = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True), now()
-    for step in range(STEPS):
+    for step in range(steps):
         cosine = 0.55 + 0.45 * math.cos(math.pi * (step - WARMUP) / (STEPS - WARMUP))  # from 1 to 0.1
         for group in optimizer.param_groups:
             group["lr"] = LR * ((step + 1) / WARMUP if step < WARMUP else cosine)
@@ -73,9 +73,9 @@ def baseline(corpus: Path, losses: list[float]) -> float:
     return seconds
 
 
-def ours(corpus: Path, losses: list[float]) -> float:
+def ours(corpus: Path, losses: list[float], *overrides: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        config = load_config(CONFIG, {"pretrain.corpus": corpus, "seed": len(losses) + 1})
+        config = load_config(CONFIG, [{"pretrain.corpus": corpus, "seed": len(losses) + 1}, *overrides])
         result = run(config, folder)["pretrain"]
     losses.append(result["val_loss"])
     return result["train_seconds"] if result["val_loss"] <= GOAL else math.inf
@@ -87,7 +87,10 @@ def shakespeare() -> Iterator[Row]:
         raise InputError(f"{corpus} is missing. experiments/shakespeare.yaml says where to get it.")
     own: list[float] = []
     peer: list[float] = []
-    peers = {"a GPT with nanoGPT's settings": lambda: baseline(corpus, peer)}
-    row = race("Tiny Shakespeare to 1.88", 8, lambda: ours(corpus, own), peers, rounds=3, warm=False)
+    name = "a GPT with nanoGPT's settings"
+    short = {"ours": lambda: ours(corpus, [], "pretrain.steps=3"), name: lambda: baseline(corpus, [], steps=3)}
+    row = race(
+        "Tiny Shakespeare to 1.88", 8, lambda: ours(corpus, own), {name: lambda: baseline(corpus, peer)}, 3, short
+    )
     row.notes.update({"is our worst loss": max(own), "is the peer's best": min(peer)})
     yield row
