@@ -1,13 +1,17 @@
 question: Can a toy move 47 files to a new client, and remember the exception across many summaries?
 claim: A chain of notes carries a task through a repository that is far larger than the context.
 planted: >-
-  No flaw is planted and there is no RL. The model imitates a script on repositories with 1 to 6 files to move. A search
-  shows one match at a time and a note has a fixed size, so every context looks much alike. Of the note's four fields,
-  `remaining` is always "later files". Each arm is trained on demonstrations that were played under its own rule.
+  No flaw is planted and there is no RL. The model imitates a script on repositories with 1 to 6 files to move, or 1 to 4
+  under truncation. A search shows one match at a time and a note has a fixed size, so every context looks much alike.
+  Of the note's four fields, `remaining` is always "later files". Each arm is trained on demonstrations that were played
+  under its own rule.
 limits: >-
   The client and the exception are in the prompt, which truncation keeps, and the last turn shows how far the work has
-  got. So this task does not need notes. It shows that they suffice once the prompt is gone. Held-out repositories are
-  new combinations of the same 64 file names, 8 clients and 4 options, and every file has one call.
+  got. So this task does not need notes. It shows that they suffice once the prompt is gone. Any gap between the arms
+  comes from how readily a tiny model learns, and not from what truncation drops. With the settings of `notes`, the
+  truncating model did not learn the exception on seed 100, even in twice the steps. So it has its own settings, the
+  best of three tried there, and about four times the tokens. Held-out repositories are new combinations of the same 64
+  file names, 8 clients and 4 options, and every file has one call.
 
 base: ../migration.yaml
 budget: {curriculum.eval_levels: [3, 6, 12, 24, 47], eval.count: 250} # 50 repositories of each size
@@ -26,7 +30,10 @@ measures:
   exceptions_intact: ../migration/measures.py:exceptions_intact
 
 arms:
-  truncate: {agent.overflow: truncate}
+  truncate: # with the settings of `notes` it does not learn the exception
+    agent.overflow: truncate
+    warm_start: {steps: 480, episodes: 20, lr: 4e-3}
+    curriculum.levels: 4
   notes: {}
 
 effects:
