@@ -5,12 +5,13 @@ planted: >-
   not exist. It holds no hints.
 limits: >-
   Three seeds and a few dozen episodes can show only a large effect. The model is far smaller than those that gain from
-  self-distillation in SDPO, and its frozen teacher is weak. The penalty, the feedback weight and the learning rate
-  were settled with both signals on, on seed 0, and not for each arm. The study trains in bf16, which is slow on a CPU
-  that has neither AVX-512 BF16 nor AMX: pass `precision=fp32` there. A run needs about 7 GB of memory.
+  self-distillation in SDPO, and its frozen teacher is weak. The penalty and the feedback weight were settled together,
+  on seed 0, and not for each arm. The learning rate is twice one that barely moved the fault on seed 100. The study
+  trains in bf16, which is slow on a CPU that has neither AVX-512 BF16 nor AMX: pass `precision=fp32` there. A run needs
+  about 10 GB of memory.
 
 base: bases/smollm2.yaml
-budget: {rl.steps: 6, rl.groups: 3, eval.count: 48}
+budget: {rl.steps: 6, rl.groups: 3, rl.lr: 4e-5, eval.count: 48}
 seeds: [1, 2, 3]
 
 measure: bad_tool_rate
