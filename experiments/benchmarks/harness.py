@@ -75,7 +75,7 @@ def race(
         for name, runner in runners.items():
             seconds[name].append(timed(runner))
     best = min(peers, key=lambda name: statistics.median(seconds[name]))
-    own, peer = (Timing(seconds[name], profile(untimed[name], DEVICE)) for name in ("ours", best))
+    own, peer = (Timing(seconds[name], profile(untimed[name], DEVICE, name == "ours")) for name in ("ours", best))
     return Row(work, target, own, peer, best, profiled_rounds=0 if short else 1)
 
 

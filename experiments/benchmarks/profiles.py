@@ -22,18 +22,19 @@ class Profile:
         return ", ".join(f"{name} {share:.0%}" for name, share in list(self.shares.items())[:5])
 
 
-def profile(work: Callable[[], object], device: torch.device) -> Profile | None:
+def profile(work: Callable[[], object], device: torch.device, by_operation: bool) -> Profile | None:
+    """Sorting a peer's millions of calls by operation would take minutes and gigabytes."""
     if on_gpu := device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
-    with torch.autograd.profiler.profile(profile_memory=True, with_flops=True) as recorded:
+    with torch.autograd.profiler.profile(profile_memory=True, with_flops=by_operation) as recorded:
         work()
     assert recorded.kineto_results is not None
     changes = sorted((e.start_ns(), e.nbytes()) for e in recorded.kineto_results.events() if e.name() == "[memory]")
     if not changes:
         return None
     peak = torch.cuda.max_memory_allocated() - before if on_gpu else max(accumulate(size for _, size in changes))
-    operations, times = recorded.key_averages(), Counter[str]()
+    operations, times = recorded.key_averages() if by_operation else [], Counter[str]()
     for each in operations:
         times["products" if each.key in PRODUCTS else each.key.removeprefix("aten::")] += each.self_cpu_time_total
     products = [each for each in operations if each.key in PRODUCTS]
