@@ -102,9 +102,8 @@ class RL(Stage):
                     if self.teacher:
                         add_targets(sequence, taught[id(episode), segment], self.teacher.top_k)
                     sequence.trained &= counts
-                    for turn in episode.turns:
-                        if turn.is_note and turn.segment == segment and not rl.train_notes:
-                            sequence.trained[turn.start - 1 : turn.end - 1] = False
+                    if not rl.train_notes:
+                        _leave_out_notes(sequence, episode, segment)
                     sequence.weights = advantage * sequence.trained.float()
                     if counts or (sequence.hinted is not None and sequence.hinted.any()):
                         sequences.append(sequence)
@@ -140,6 +139,12 @@ class RL(Stage):
         sequence.sampled_logprobs = sequence.spread(torch.tensor(logprobs))
         if self.config.rl.router_replay:
             sequence.routes = episode.segments[segment].routes
+
+
+def _leave_out_notes(sequence: Columns, episode: Episode, segment: int) -> None:
+    for turn in episode.turns:
+        if turn.is_note and turn.segment == segment:
+            sequence.trained[turn.start - 1 : turn.end - 1] = False
 
 
 def episode_metrics(episodes: Sequence[Episode], writers: Mapping[str, HintWriter] = WRITERS) -> dict[str, float]:
