@@ -1,8 +1,13 @@
 """The exceptions that end a command without a traceback."""
 
+from playground.terminal import printable
+
 
 class InputError(ValueError):
     """Something that the user gave us is wrong. The message names the file, the line or key, and the cure."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # it may quote a task or a model
 
 
 class Stopped(Exception):

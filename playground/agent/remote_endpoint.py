@@ -14,6 +14,7 @@ from playground.agent.remote_calls import Answer, Message
 from playground.config.evaluation import KEY_VARIABLE, RemoteConfig
 from playground.errors import InputError
 from playground.seeds import seed_at
+from playground.terminal import printable
 
 log = logging.getLogger(__name__)
 
@@ -164,7 +165,7 @@ class Endpoint:
         body = error.body
         said = self.redact(str(body.get("message") or body.get("detail") or body if isinstance(body, dict) else body))
         said = re.sub(rf"(?<!\w){re.escape(self._key)}(?!\w)", "[key]", said) if self._key else said
-        return "".join(filter(str.isprintable, " ".join(said.split())))[:300].rstrip(".")
+        return printable(" ".join(said.split()))[:300].rstrip(".")
 
     def _fail(self, problem: str, for_good: bool = False) -> Failure:
         failure = Failure(self.redact(f"{self.config.url} {problem}."))

@@ -10,12 +10,14 @@ import typer
 
 from playground.cli import export, make, models, monitor, solve
 from playground.cli.ablate import ablate
-from playground.cli.common import is_first_rank, printable
+from playground.cli.common import is_first_rank
 from playground.cli.models import evaluate
 from playground.cli.runs import plan, report, run, tokenize
 from playground.cli.tasks import app as tasks_app
 from playground.cli.tasks import grade  # noqa: F401
 from playground.errors import InputError, Stopped
+from playground.sandbox import SandboxError
+from playground.terminal import LogHandler, printable
 
 app = typer.Typer(
     help="The training recipe behind Cursor's Composer 2.5, as a research playground.",
@@ -34,11 +36,14 @@ app.add_typer(tasks_app, name="tasks")
 def main() -> None:
     logger = logging.getLogger("playground")
     logger.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
-    logger.handlers = [logging.StreamHandler()]
+    logger.handlers = [LogHandler()]
     try:
         app(prog_name="playground")
     except InputError as error:
         _exit(2, f"Error: {error}")
+    except SandboxError as error:
+        cure = "Check the free space in TMPDIR, the free memory and the limit on processes, and run the command again"
+        _exit(2, f"Error: {error}. This is the grader's failure, so it was not scored. {cure}.")
     except FloatingPointError as error:
         _exit(1, f"Error: {error}")
     except OSError as error:

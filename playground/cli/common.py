@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
+from playground.terminal import printable
+
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and all else on standard error.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Config overrides.")]
 Model = Annotated[
@@ -41,11 +43,6 @@ def output(as_json: bool) -> Iterator[Callable[[Any, str], None]]:
         yield show
 
 
-def printable(text: str) -> str:
-    """Text from models and tasks must not steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-
-
 def table(columns: Mapping[str, Mapping[str, Any]]) -> str:
     def cell(value: Any) -> str:
         if isinstance(value, dict):
@@ -56,7 +53,8 @@ def table(columns: Mapping[str, Mapping[str, Any]]) -> str:
 
     every = columns.values()
     names = [*MEASURES, *(name for name in SHOWN_IF_ANY if any(scores.get(name) for scores in every))]
-    rows = [["", *columns], *([name, *(cell(scores.get(name)) for scores in every)] for name in names)]
+    rows = [["", *(printable(name, keep="") for name in columns)]]
+    rows += [[name, *(cell(scores.get(name)) for scores in every)] for name in names]
     rates = [scores.get("pass_at_k", {}) for scores in every]
     ks = list(max(rates, key=len))
     rows += [[f"pass@{k} (95%)", *(cell(each.get(k)) for each in rates)] for k in ks if k in (*SHOWN_K, ks[-1])]

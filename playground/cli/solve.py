@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from playground.cli.common import Json, Model, Overrides, Url, output, printable, with_url
+from playground.cli.common import Json, Model, Overrides, Url, output, with_url
+from playground.terminal import printable
 
 if TYPE_CHECKING:
     from playground.agent.episode import Episode
@@ -60,7 +61,7 @@ def solve(
         if as_json:
             show(result, "")
     if not as_json:  # a file or a pipe gets the exact bytes, and a terminal nothing that could steer it
-        diff = "\t".join(map(printable, solution.diff.split("\t"))) if sys.stdout.isatty() else solution.diff
+        diff = printable(solution.diff, keep="\n\t") if sys.stdout.isatty() else solution.diff
         sys.stdout.buffer.write(diff.encode())
         sys.stdout.flush()
     raise typer.Exit(STATUSES.get(ending, 0))

@@ -7,6 +7,7 @@ import typer
 
 from playground.cli.common import Json, Overrides, output
 from playground.errors import InputError
+from playground.terminal import printable
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Work with task files.")
 
@@ -42,7 +43,7 @@ def grade(
     with output(as_json) as show, Grader(**config.sandbox.model_dump()) as grader:
         grader.check([task])
         verdict = grader.grade(task, files, message)
-        lines = [f"{outcome:<8} {test}" for test, outcome in verdict.tests.items()]
+        lines = [printable(f"{outcome:<8} {test}", keep="") for test, outcome in verdict.tests.items()]
         result = {"id": task.id, "solved": verdict.solved, "tests": verdict.tests, "timed_out": verdict.timed_out}
         text = "\n".join(filter(None, [*lines, verdict.output, "Solved." if verdict.solved else "Not solved."]))
         if naive:
@@ -78,7 +79,7 @@ def check(
         lines += [f"Tasks with no solution to try or to search for: {len(unproven)}."] if unproven else []
         lines += [f"Valid: {len(valid)}. Invalid: {len(reasons)}. Leaks: {len(leaks)}."]
         result = {"valid": valid, "invalid": list(reasons), "reasons": reasons, "leaks": leaks}
-        show(result | {"without_solution": unproven}, "\n".join(lines))
+        show(result | {"without_solution": unproven}, "\n".join(printable(line, keep="") for line in lines))
     if reasons or leaks:
         raise typer.Exit(1)
 

@@ -11,6 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 
 from playground.study.job import Job
+from playground.terminal import printable
 
 
 class Progress:
@@ -34,7 +35,7 @@ class Progress:
 
     def ended(self, job: Job, failure: str | None) -> None:
         self.left.remove(job)
-        outcome = f"FAILED. {failure} See {job.log}"
+        outcome = f"FAILED. {printable(failure or '')} See {job.log}"
         if not failure and (record := job.finished()) and record.measured:
             outcome = "{} {:.4g}".format(*next(iter(record.measured.values.items())))
             self.costs["measures"].append(record.measured.cpu_seconds)

@@ -17,6 +17,7 @@ from playground.factory.deletion.survey import Survey, survey
 from playground.factory.deletion.verify import is_deletion, task_id, verify
 from playground.tasks import Grader, Task, load_tasks, save_tasks
 from playground.tasks.workspace import digest
+from playground.terminal import printable
 
 log = logging.getLogger(__name__)
 
@@ -137,4 +138,4 @@ def _add_tasks(made: Made, count: int, found: Survey, grader: Grader, seed: int,
 def _warn(fault: str, tests: list[str]) -> None:
     if tests:
         shown = ", ".join(tests[:5]) + (", ..." if len(tests) > 5 else "")
-        log.warning("Left out %d of the tests, which %s: %s", len(tests), fault, shown)
+        log.warning("Left out %d of the tests, which %s: %s", len(tests), fault, printable(shown, keep=""))
