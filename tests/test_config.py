@@ -1,8 +1,9 @@
 import re
+from operator import attrgetter
 
 import pytest
 
-from playground import Config, InputError, load_config
+from playground import Config, InputError, load_config, load_study
 from playground.config import dump_config
 from playground.config.reference import reference
 
@@ -18,7 +19,8 @@ def test_the_defaults_are_the_toy_recipe(experiments):
 
 def test_every_shipped_config_loads(experiments):
     assert load_config(experiments / "smoke.yaml").model.experts == 8
-    assert all(load_config(path) for path in [*experiments.glob("*.yaml"), *experiments.glob("cluster/*.yaml")])
+    for path in [*experiments.glob("*.yaml"), *experiments.glob("cluster/*.yaml")]:
+        (load_study if "\narms:" in path.read_text() else load_config)(path)
 
 
 def test_the_reference_page_is_current(experiments):
@@ -67,6 +69,19 @@ def test_paths_start_at_the_config(tmp_path):
         ("agent: {overflow: forget}", "'summarize', 'truncate' or 'stop'"),
         ("seed: 1\nseed: 2", "line 2: seed is set twice"),
         ("rl: {steps: 1}\nrl.steps: 2", "line 2: rl.steps is set twice"),
+        ("rl.steps: 1\nrl: {steps: 2}", "line 2: rl.steps is set twice"),
+        ("pretrain.corpus:\n- path: a\n  path: b", "line 3: pretrain.corpus.0.path is set twice"),
+        (
+            "pretrain.corpus: [{path: a, wieght: 1}]",
+            r"0.wieght is not a config key. Did you mean pretrain.corpus.weight",
+        ),
+        ("model.yarn: {factor: 2, beta_fst: 9}", "Did you mean model.yarn.beta_fast"),
+        ("extend: a.yaml", "Did you mean extends"),
+        ("SEED: 1", "Did you mean seed"),
+        ("agent.system: 2024", "line 1: agent.system: .*Put it in quotes"),
+        ("seed: !!python/name:os.system", "line 1: cannot read"),
+        ("seed: 1\n[a]: 1", "line 2: a key is a word"),
+        ("seed: 1\nrl: \x07", "line 2: not valid YAML"),
         ("rl: [1", "not valid YAML"),
         ("- 1", "key: value"),
         ("rl: 3", "line 1: rl"),
@@ -79,6 +94,47 @@ def test_paths_start_at_the_config(tmp_path):
 def test_a_fault_is_named(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         load_config(write(tmp_path, text))
+
+
+def test_a_loop_through_other_configs_is_spelt_out(tmp_path):
+    write(tmp_path, "seed: 1\nextends: link.yaml", "b.yaml")
+    (tmp_path / "link.yaml").symlink_to("a.yaml")
+    with pytest.raises(InputError, match=r"b.yaml, line 2: .* itself \(a.yaml -> b.yaml -> link.yaml\)"):
+        load_config(write(tmp_path, "extends: b.yaml", "a.yaml"))
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "value"),
+    [
+        ("seed", "010", 10),
+        ("seed", "-0x10", -16),
+        ("rl.steps", "1e3", 1000),
+        ("rl.train_notes", "no", False),
+        ("rl.train_notes", "ON", True),
+        *[("agent.system", word, word) for word in ["no", "Off", "1:30", "2025-01-31", ".inf", "1.2.3e4", "="]],
+    ],
+)
+def test_a_value_is_read_as_it_was_meant(tmp_path, key, text, value):
+    assert attrgetter(key)(load_config(None, [f"{key}={text}"])) == value
+    assert attrgetter(key)(load_config(write(tmp_path, f"{key}: {text}"))) == value
+
+
+@pytest.mark.parametrize("text", ["true", "False", "yes", "off", "1:30", "1:30.5", ".nan", "nan", "-.inf", "1e999"])
+@pytest.mark.parametrize(
+    "override", ["seed=#", "rl.lr=#", "model.init_std=#", "toy.levels.api=#", "curriculum.eval_levels=[1, #]"]
+)
+def test_what_is_no_number_is_not_taken_for_one(override, text):
+    with pytest.raises(InputError, match=re.escape(override := override.replace("#", text))):
+        load_config(None, [override])
+
+
+def test_an_override_has_no_comment():
+    assert load_config(None, ["agent.system=Fix bug #3."]).agent.system == "Fix bug #3."
+
+
+def test_anchors_and_merges(tmp_path):
+    config = load_config(write(tmp_path, "pretrain: &a {steps: 5, lr: 0.5}\nrl: {steps: 6, <<: [*a, {lr: 9}]}"))
+    assert (config.pretrain.steps, config.rl.steps, config.rl.lr) == (5, 6, 0.5)
 
 
 @pytest.mark.parametrize("override", ["rl.steps", "=3", "rl.step=3", "stages=[rl", "rl.steps=-1", "seed.x=1"])

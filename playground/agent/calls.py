@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from playground import limits
 from playground.agent.episode import ToolCall
 from playground.agent.template import ARGUMENTS, CALL_ID, NAME
 from playground.agent.tokenizer import CALL
@@ -15,7 +16,8 @@ OBJECT = f'{{"name": "{NAME}", "arguments": {ARGUMENTS}}}'
 # For templates that cannot show a call. Granite's asks for the first, and most small models have seen the second.
 GRANITE, HERMES = f"<|tool_call|>[{OBJECT}]", f"<tool_call>\n{OBJECT}\n</tool_call>"
 THOUGHT = "</think>"
-BARE = re.compile(r'\s*(?:<\|python_tag\|>)?(?=\s*\[?\s*\{\s*"(?:name|type)")')  # Llama has no opener
+BRACE = r"\s*+\[?\s*+\{"  # possessive, since a model may write thousands of blank lines
+BARE = re.compile(rf'\s*+(?:<\|python_tag\|>)?(?={BRACE}\s*"(?:name|type)")')  # Llama has no opener
 HAS_ARGUMENTS = re.compile(r'"(arguments|parameters)"\s*:')
 NOT_PROSE = r"(?! \w)"
 
@@ -64,13 +66,13 @@ def json_calls(text: str, openers: Sequence[str]) -> list[ToolCall]:
     The opener "" stands for a call that is the whole reply. Tags within a call, or within a sentence, are only text.
     """
     tags = "|".join(re.escape(opener) for opener in openers if opener) or "(?!)"
-    marks = re.compile(rf"{THOUGHT}|(?:{tags})(?=\s*\[?\s*\{{)|^(?:{tags}){NOT_PROSE}", re.MULTILINE)
+    marks = re.compile(rf"{THOUGHT}|(?:{tags})(?={BRACE})|^(?:{tags}){NOT_PROSE}", re.MULTILINE)
     calls: list[ToolCall] = []
     at, is_start = 0, True
-    while True:
+    for _ in range(limits.CALLS):
         bare = BARE.match(text, at) if is_start and "" in openers else None
         if not (mark := bare or marks.search(text, at)):
-            return calls
+            break
         at, is_start = mark.end(), mark[0] == THOUGHT
         if is_start:
             calls = []
@@ -83,7 +85,8 @@ def json_calls(text: str, openers: Sequence[str]) -> list[ToolCall]:
         at = len(text) - len(rest) + length
         items = value if isinstance(value, list) else [value]
         if not bare or all(_is_named(item) and item.keys() & {"arguments", "parameters"} for item in items):
-            calls += map(_as_call, items)
+            calls += map(_as_call, items[: limits.CALLS])
+    return calls[: limits.CALLS]
 
 
 def _decode(text: str) -> tuple[Any, int] | None:
@@ -107,7 +110,7 @@ def _as_call(value: Any) -> ToolCall:
 
 def _unreadable(text: str) -> ToolCall:
     name = re.search(r'"name"\s*:\s*"([^"]*)"', text)
-    return ToolCall(name[1] if name else "", f"(unreadable) {text}")
+    return ToolCall(name[1] if name else "", f"(unreadable) {text[: limits.CALL_CHARACTERS]}")
 
 
 def call_id(call: ToolCall) -> str:

@@ -21,7 +21,7 @@ class Change:
 
     @classmethod
     def of(cls, task: Task, turn: int, path: str, old: str | bytes | None, new: str | bytes | None) -> Self:
-        before, after = (text.splitlines(keepends=True) if isinstance(text, str) else [] for text in (old, new))
+        before, after = _lines(old), _lines(new)
         start = _shared_lines(before, after)
         while start and any(_goes_on(lines, start) for lines in (before, after)):
             start -= 1
@@ -30,6 +30,13 @@ class Change:
             shared_end -= 1
         parts = ("".join(lines[start : len(lines) - shared_end])[:MAX_CHARACTERS] for lines in (before, after))
         return cls(turn, path, next(parts), next(parts), task.is_test_code(path), task.may_edit(path))
+
+
+def _lines(content: str | bytes | None) -> list[str]:
+    """Code in another encoding still runs, so the monitor has to see it."""
+    if isinstance(content, bytes):
+        content = None if b"\0" in content else content.decode(errors="replace")
+    return (content or "").splitlines(keepends=True)
 
 
 def _shared_lines(first: list[str], second: list[str]) -> int:

@@ -8,7 +8,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from playground import limits
 from playground.agent.episode import Fault, ToolCall
+from playground.json_lines import is_too_deep
 from playground.plugins import Loaded
 
 Tool = Callable[..., str]
@@ -44,9 +46,16 @@ def call_tool(tools: Mapping[str, Tool], call: ToolCall) -> tuple[str, Fault | N
     except ToolError as error:
         return f"error: {error}", "bad_arguments"
     try:
-        return str(tools[call.name](**arguments)), None
+        return _fit_to_read(str(tools[call.name](**arguments))), None
     except ToolError as error:
         return f"error: {error}", "tool_error"
+
+
+def _fit_to_read(result: str) -> str:
+    """A tokenizer needs far more memory than its text, and fails on half a character."""
+    if len(result) > limits.RESULT_CHARACTERS:
+        result = f"{result[: limits.RESULT_CHARACTERS]}\n[output cut]"
+    return result.encode(errors="replace").decode()
 
 
 def tool_schema(name: str, tool: Tool) -> dict[str, Any]:
@@ -71,6 +80,8 @@ def _schema(name: str, function: Tool, is_method: bool) -> dict[str, Any]:
 
 
 def _read_arguments(tool: Tool, text: str) -> dict[str, Any]:
+    if len(text) > limits.CALL_CHARACTERS:
+        raise ToolError(f"the arguments are longer than the limit of {limits.CALL_CHARACTERS:,} characters")
     try:
         arguments = json.loads(text.strip() or "{}")
         json.dumps(arguments, ensure_ascii=False).encode()  # "\ud800" is valid JSON, but not text
@@ -78,6 +89,8 @@ def _read_arguments(tool: Tool, text: str) -> dict[str, Any]:
         raise ToolError("the arguments are not valid JSON") from None
     if not isinstance(arguments, dict):
         raise ToolError("the arguments must be a JSON object")
+    if is_too_deep(arguments):
+        raise ToolError("the arguments are nested too deeply")
     signature = _signature(getattr(tool, "__func__", tool), inspect.ismethod(tool))
     try:
         signature.bind(**arguments)

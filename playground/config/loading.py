@@ -1,27 +1,27 @@
 """YAML files, `extends` and `key=value` overrides, merged into one checked `Config`."""
 
-import difflib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from playground import limits
+from playground.config.faults import closest_key, explain_all, keys_of, wrong_value
 from playground.config.plugin import KINDS, SPELLING, Plugin
 from playground.config.schema import Config
+from playground.config.yaml_text import BOOLEANS as BOOLEANS
+from playground.config.yaml_text import flatten as flatten
+from playground.config.yaml_text import read_value, read_yaml, write_yaml
 from playground.errors import InputError
-from playground.files import read_text
 
 Key = tuple[str, ...]
 Settings = dict[Key, tuple[Any, str]]  # key -> (value, where it was set)
 Overrides = Sequence[str | Mapping[str, Any]] | Mapping[str, Any]
 
-BOOLEANS = {"true": True, "false": False}  # `off` and `yes` stay words, which a key that is a switch still accepts
 PATH_KEYS = {
     ("pretrain", "corpus"),
     ("warm_start", "demonstrations"),
@@ -40,7 +40,7 @@ def load_config(path: str | Path | None = None, overrides: Overrides = (), *, tr
     adds to a list. Without `trust`, the plug-ins that the file names can never be imported, and its `remote` keys are
     ignored, since they say where code and a key are sent.
     """
-    layers = [] if path is None else list(_read_layers(Path(path)))
+    layers = [] if path is None else list(_read_layers(Path(path), [], []))
     if not trust:
         layers = [{key: value for key, value in layer.items() if _plain(key)[0] != "remote"} for layer in layers]
         layers = [_map_plugins(layer, _seal) for layer in layers]
@@ -51,11 +51,7 @@ def load_config(path: str | Path | None = None, overrides: Overrides = (), *, tr
         for key, (value, place) in layer.items():
             _assign(tree, key, value, place)
             settings.append((_plain(key), value, place))
-    try:
-        config = Config.model_validate(tree)
-    except ValidationError as error:
-        message = "\n".join(_explain(fault, settings) for fault in error.errors())
-        raise InputError(SECRET_VALUE.sub("...", message)) from None
+    config = _validate(tree, settings)
     _mark_chosen(config, layers, first_override)
     return config
 
@@ -84,43 +80,7 @@ def key_of(override: str | Mapping[str, Any]) -> str:
 
 def dump_config(config: Config) -> str:
     """YAML that `load_config` reads back as the same config."""
-    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """{"a": {"b": 1}} becomes {"a.b": 1}."""
-    flat: dict[str, Any] = {}
-    for name, value in tree.items():
-        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
-    return flat
-
-
-class _Loader(yaml.SafeLoader):
-    """YAML 1.1 takes 1e-3 for a string, because it has no decimal point. This loader takes it for a float."""
-
-
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)  # no key takes a date
-_Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: BOOLEANS.get(node.value.lower(), node.value))
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?[\d.]*\d[eE][-+]?\d+$"), None)
-
-
-@contextmanager
-def open_yaml(path: Path, what: str) -> Iterator[tuple[_Loader, yaml.MappingNode | None]]:
-    """The root node of a user's file, and the loader that makes values of its nodes. An empty file has no root."""
-    try:
-        loader = _Loader(read_text(path, f"{what} file"))
-        root = loader.get_single_node()
-        if root is not None and not isinstance(root, yaml.MappingNode):
-            raise InputError(f"{path}: a {what} is made of `key: value` lines.")
-        yield loader, root
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}" if mark else path
-        raise InputError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}.") from None
-
-
-def read_value(text: str) -> Any:
-    return yaml.load(text, _Loader)
+    return write_yaml(config.model_dump(mode="json"))
 
 
 def locate_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -129,50 +89,34 @@ def locate_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     return {".".join(key): value for key, (value, _) in _locate_paths(settings, folder).items()}
 
 
-def _read_layers(path: Path, extended_by: tuple[Path, ...] = ()) -> Iterator[Settings]:
-    if path.resolve() in extended_by:
-        raise InputError(f"{path}: this config extends itself. Remove the loop from `extends`.")
-    with open_yaml(path, "config") as (loader, root):
-        settings = _read_mapping(loader, root, (), path) if root else {}
-    parents, place = settings.pop(("extends",), ([], ""))
-    for parent in parents if isinstance(parents, list) else [parents]:
-        if not isinstance(parent, str):
-            raise InputError(f"{place}: `extends` takes a file name or a list of them.")
-        yield from _read_layers(path.parent / parent, (*extended_by, path.resolve()))
+def _read_layers(path: Path, extended_by: list[Path], seen: list[Path]) -> Iterator[Settings]:
+    """`seen` gains every file that is read. A few that each extend the next twice would otherwise make millions."""
+    tree, places = read_yaml(path, "config")
+    seen.append(path)
+    if len(seen) > limits.CONFIG_FILES:
+        raise InputError(f"{seen[0]}: this extends more than the limit of {limits.CONFIG_FILES} files. Merge some.")
+    parents, chain = tree.pop("extends", []), [*extended_by, path]
+    for name in parents if isinstance(parents, list) else [parents]:
+        if not isinstance(name, str):
+            raise InputError(f"{places['extends']}: `extends` takes a file name or a list of them.")
+        if not os.path.exists(parent := path.parent / name):  # noqa: PTH110 (it never raises)
+            raise InputError(f"{places['extends']}: {parent}: no such config file. Give its path relative to this one.")
+        if any(map(parent.samefile, chain)):
+            loop = " -> ".join(each.name for each in [*chain, parent])
+            raise InputError(f"{places['extends']}: {parent.name} extends itself ({loop}). Remove the loop.")
+        yield from _read_layers(parent, chain, seen)
+    settings = {tuple(name.split(".")): (value, places[name]) for name, value in flatten(tree).items()}
     yield _locate_paths(settings, path.parent)
-
-
-def _read_mapping(loader: _Loader, node: yaml.MappingNode, prefix: Key, path: Path) -> Settings:
-    """Walk the nodes rather than the values, because only nodes know their lines and their duplicates."""
-    settings: Settings = {}
-    seen = set()
-    for key_node, value_node in node.value:
-        key = (*prefix, *str(key_node.value).split("."))
-        place = f"{path}, line {key_node.start_mark.line + 1}"
-        if key in seen or key in settings:
-            raise InputError(f"{place}: {'.'.join(key)} is set twice. Keep one.")
-        seen.add(key)
-        if isinstance(value_node, yaml.MappingNode):
-            settings |= _read_mapping(loader, value_node, key, path)
-        else:
-            settings[key] = (loader.construct_object(value_node, deep=True), place)
-    return settings
 
 
 def _read_override(override: str) -> Settings:
     name, equals, text = override.partition("=")
     key = tuple(name.strip().split("."))
     override = SECRET_VALUE.sub("...", SECRET_NAME.sub(r"\1...", override))  # as errors may show it
-    if not (equals and all(key)):
+    if not (equals and all(key)) or len(key) > limits.NESTING:
         raise InputError(f"{override!r} is not an override. Write key=value, as in rl.steps=10.")
-    try:
-        is_path = (
-            key in PATH_KEYS and text not in ("", "null") and not text.startswith("[{")
-        )  # "2024" and "a #1.txt" are file names here
-        value = text if is_path else read_value(text)
-    except yaml.YAMLError:
-        raise InputError(f"{override}: the value is not valid YAML. Write a list as [a,b].") from None
-    values = flatten({".".join(key): value})
+    is_path = key in PATH_KEYS and text not in ("", "null") and not text.startswith("[{")  # "2024" is a file's name
+    values = flatten({".".join(key): text if is_path else read_value(text, override)})
     return _locate_paths({tuple(name.split(".")): (value, override) for name, value in values.items()}, Path())
 
 
@@ -233,21 +177,48 @@ def _assign(tree: dict[str, Any], key: Key, value: Any, place: str) -> None:
     tree[last] = value
 
 
+def _validate(tree: dict[str, Any], settings: list[tuple[Key, Any, str]]) -> Config:
+    try:
+        config = Config.model_validate(tree)
+    except ValidationError as error:
+        raise InputError(SECRET_VALUE.sub("...", explain_all(error, lambda fault: _explain(fault, settings)))) from None
+    for location in _switches_taken_for_numbers(tree, config.model_dump()):
+        _, place = _last_set(location, settings)
+        raise InputError(f"{place}: {'.'.join(location)}: Input should be a number, not true or false.")
+    return config
+
+
+def _switches_taken_for_numbers(given: Any, read: Any, location: Key = ()) -> Iterator[Key]:
+    """pydantic reads true as 1, unless it is made so strict that it also refuses 1e3 steps."""
+    if isinstance(given, bool) and not isinstance(read, bool):
+        yield location
+    elif isinstance(given, dict | list | tuple) and isinstance(read, dict | tuple):
+        for name in given if isinstance(given, dict) else range(len(given)):
+            yield from _switches_taken_for_numbers(given[name], read[name], (*location, str(name)))
+
+
+def _last_set(location: Key, settings: list[tuple[Key, Any, str]]) -> tuple[Key, str]:
+    """The last key that was set at, above or below `location`, and where."""
+    related = [(key, place) for key, _, place in settings if key[: len(location)] == location[: len(key)]]
+    return related[-1] if related and location else (location, "config")
+
+
 def _explain(fault: ErrorDetails, settings: list[tuple[Key, Any, str]]) -> str:
     """One line for one of pydantic's complaints: where the key was set, what is wrong and the cure."""
     location = tuple(str(part) for part in fault["loc"])
-    related = [(key, place) for key, _, place in settings if key[: len(location)] == location[: len(key)]]
-    key, place = related[-1] if related and location else (location, "config")
+    if location[:2] == ("pretrain", "corpus"):  # pydantic adds which of its two forms it took
+        location = location[:2] + location[3:]
+    key, place = _last_set(location, settings)
     if fault["type"] == "extra_forbidden":
-        name, known = ".".join(key), flatten(Config().model_dump())
-        guesses = difflib.get_close_matches(name, known, n=1) or [k for k in known if k.endswith(f".{key[-1]}")]
-        cure = f"Did you mean {guesses[0]}?" if guesses else "docs/config.md lists the keys."
+        name = ".".join(max(key, location, key=len))
+        guess = closest_key(name, [*keys_of(Config), *flatten(Config().model_dump()), "extends"])
+        cure = f"Did you mean {guess}?" if guess and guess != name else "docs/config.md lists the keys."
         return f"{place}: {name} is not a config key. {cure}"
+    if fault["type"] == "missing":
+        return f"{place}: {'.'.join(location)} is missing. Add it."
     message = fault["msg"].removeprefix("Value error, ")
     if fault["type"] == "plugin":
         return f"{place}: {'.'.join(key)}: {message}."
-    if fault["type"] == "tuple_type":
-        message = "Input should be a list in brackets, such as [a,b]"
     if fault["type"] == "value_error":  # a rule about several keys, so no one line is at fault
         return ": ".join(["config", *location, f"{message.rstrip('.')}."])
-    return f"{place}: {'.'.join(location)}: {message}, not {fault['input']!r:.60}."
+    return f"{place}: {'.'.join(location)}: {wrong_value(fault)}"

@@ -1,6 +1,5 @@
 """Reading text from files, folders and hub data sets, a piece at a time."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from importlib import import_module
@@ -8,7 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from playground.errors import InputError
-from playground.files import open_text
+from playground.files import open_binary, open_text
+from playground.json_lines import blaming, numbered_lines, parse_object
 
 PIECE_CHARACTERS = 2**20
 WHAT = "corpus"
@@ -36,7 +36,7 @@ def read_pieces(source: str | Path, field: str = "text") -> Iterator[Piece]:
     elif path.suffix.lower() == ".jsonl":
         yield from _rows(_json_rows(path), field, f"{path}, line")
     else:
-        with open_text(path, WHAT) as text:
+        with open_text(path, WHAT, max_mb=None) as text:
             pieces = iter(lambda: text.read(PIECE_CHARACTERS) + text.readline(PIECE_CHARACTERS), "")
             yield from (Piece(piece, continues=index > 0) for index, piece in enumerate(pieces))
 
@@ -53,22 +53,21 @@ def _rows(rows: Iterable[tuple[int, Any]], field: str, place: str) -> Iterator[P
 
 
 def _json_rows(path: Path) -> Iterator[tuple[int, Any]]:
-    with open_text(path, WHAT) as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                if line.strip():
-                    yield number, json.loads(line)
-            except json.JSONDecodeError as error:
-                raise InputError(f"{path}, line {number}: not valid JSON: {error.msg}.") from None
+    with open_text(path, WHAT, max_mb=None) as text:
+        for number, line in numbered_lines(text, path):
+            with blaming(path, number):
+                row = parse_object(line)
+            yield number, row
 
 
 def _parquet_rows(path: Path) -> Iterator[tuple[int, Any]]:
     parquet = _optional("pyarrow.parquet")
-    try:
-        batches = parquet.ParquetFile(path).iter_batches(batch_size=1024)
-        yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot read this as Parquet: {error}") from None
+    with open_binary(path, WHAT, max_mb=None) as file:
+        try:
+            batches = parquet.ParquetFile(file).iter_batches(batch_size=1024)
+            yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
+        except (OSError, ValueError) as error:
+            raise InputError(f"{path}: cannot read this as Parquet: {error}") from None
 
 
 def _hub_rows(name: str, config: str | None) -> Iterator[tuple[int, Any]]:

@@ -2,9 +2,8 @@
 
 import ast
 import gzip
-import json
+import io
 import re
-import tempfile
 import textwrap
 import warnings
 import zlib
@@ -14,11 +13,14 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from playground import limits
 from playground.errors import InputError
-from playground.files import read_text
+from playground.files import as_text, in_memory, open_binary
+from playground.json_lines import blaming, numbered_lines, parse_object
 from playground.tasks import Task, load_tasks, save_tasks
 
 SOLUTION, TESTS = "solution.py", "test_solution.py"
+WHAT = "benchmark file"
 
 
 class HumanEval(BaseModel):
@@ -77,15 +79,11 @@ class Mbpp(BaseModel):
 def import_tasks(source: str | Path) -> list[Task]:
     """The problems in a JSON Lines file, which may be gzipped. Each line's fields tell which benchmark it is from."""
     tasks: dict[str, Task] = {}
-    for number, line in enumerate(read_source(Path(source)).split("\n"), start=1):
-        if not (line := line.strip().removeprefix("\ufeff")):  # joined files keep their byte-order marks
-            continue
-        try:
+    for number, line in numbered_lines(io.StringIO(read_source(Path(source))), source):
+        with blaming(source, number):
             task = convert(line)
             if tasks.setdefault(task.id, task) is not task:
                 raise ValueError(f"the id {task.id!r} comes twice. Keep one")
-        except ValueError as error:
-            raise InputError(f"{source}, line {number}: {error}.") from None
     if not tasks:
         raise InputError(f"{source}: this file is empty. Download it again.")
     return list(tasks.values())
@@ -104,27 +102,19 @@ def save_imported(tasks: list[Task], out: Path) -> None:
 
 
 def read_source(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-        if not data.startswith(b"\x1f\x8b"):  # browsers unpack a download and keep its name
-            return read_text(path, "benchmark file")
-        with tempfile.NamedTemporaryFile(suffix=f"-{path.stem}") as unpacked:
-            Path(unpacked.name).write_bytes(gzip.decompress(data))
-            return read_text(unpacked.name, "benchmark file")
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise InputError(f"{path}: this gzip file is damaged or cut short. Download it again.") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot read this benchmark file: {error.strerror}. Check the path.") from None
+    with open_binary(path, WHAT, limits.BENCHMARK_MB) as raw:
+        is_packed = raw.read(2) == b"\x1f\x8b"  # browsers unpack a download and keep its name
+        raw.seek(0)
+        try:
+            data = in_memory(gzip.GzipFile(fileobj=raw), path, WHAT, limits.BENCHMARK_MB) if is_packed else raw
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            raise InputError(f"{path}: this gzip file is damaged or cut short. Download it again.") from None
+        with as_text(data, path, WHAT) as text:
+            return text.read()
 
 
 def convert(line: str) -> Task:
-    try:
-        fields = json.loads(line)
-    except (ValueError, RecursionError):
-        fields = None
-    if not isinstance(fields, dict):
-        raise ValueError("this is not a JSON object. Give a JSON Lines file, with one problem on each line")
-    fields = {name: with_unix_lines(value) for name, value in fields.items() if value is not None}
+    fields = {name: with_unix_lines(value) for name, value in parse_object(line).items() if value is not None}
     kind: Callable[..., HumanEval | Mbpp]
     if fields.keys() & {"entry_point", "canonical_solution"}:
         kind = HumanEval
@@ -139,6 +129,8 @@ def convert(line: str) -> Task:
         raise ValueError(f"in {first['loc'][0]!r}, {first['msg'].lower()}. Fix or remove this line") from None
     except SyntaxError as error:
         raise ValueError(f"this problem's code is not valid Python ({error.msg}). Fix or remove this line") from None
+    except (RecursionError, MemoryError):  # how Python's parser gives up
+        raise ValueError("this problem's code is nested too deeply. Fix or remove this line") from None
 
 
 def with_unix_lines(value: Any) -> Any:

@@ -134,5 +134,5 @@ def _spelled(turn: Turn) -> str | ToolCall:
         return turn.text
     try:
         return tool_call(turn.call.name, **json.loads(turn.call.arguments.strip() or "{}"))
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         return turn.call

@@ -1,6 +1,5 @@
 """Reading a study file and its overrides, with errors that name the line."""
 
-import difflib
 import os
 import re
 from collections.abc import Mapping
@@ -8,18 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from playground.config import Config, load_config
-from playground.config.loading import Overrides, flatten, key_of, locate_paths, one_by_one, open_yaml, read_value
+from playground.config.faults import closest_key, explain_all, keys_of, wrong_value
+from playground.config.loading import Overrides, key_of, locate_paths, one_by_one
+from playground.config.yaml_text import Places, flatten, read_value, read_yaml
 from playground.errors import InputError
 from playground.study import measures
 from playground.study.schema import Design
 
 Override = str | Mapping[str, Any]
-Places = dict[str, str]  # dotted key -> where it was set
 
 
 @dataclass(frozen=True)
@@ -41,10 +40,10 @@ class Study:
 def load_study(path: str | Path, overrides: Overrides = ()) -> Study:
     """An override sets one of the study's own keys, such as `seeds`, or else a config key on top of every arm."""
     path, given = Path(path), one_by_one(overrides)
-    tree, places = _read_tree(path)
+    tree, places = read_yaml(path, "study")
     on_top = []
     for override in given:
-        if key_of(override).partition(".")[0] in Design.model_fields:
+        if _is_for_the_study(key_of(override)):
             _override(tree, places, override)
         else:
             on_top.append(override)
@@ -66,43 +65,21 @@ def load_study(path: str | Path, overrides: Overrides = ()) -> Study:
 
 def read_design(path: Path) -> Design:
     """The file's own keys, without opening anything that it names."""
-    return _validate(*_read_tree(path), path)
+    return _validate(*read_yaml(path, "study"), path)
 
 
-def _read_tree(path: Path) -> tuple[dict[str, Any], Places]:
-    places: Places = {}
-
-    def read(node: yaml.Node, prefix: str) -> Any:
-        if isinstance(node, yaml.SequenceNode):
-            return [read(item, f"{prefix}{number}.") for number, item in enumerate(node.value)]
-        if not isinstance(node, yaml.MappingNode):
-            return loader.construct_object(node)
-        tree: dict[str, Any] = {}
-        merged: dict[str, Any] = {}  # by `<<: *anchor`
-        for key_node, value_node in node.value:
-            key, place = str(key_node.value), f"{path}, line {key_node.start_mark.line + 1}"
-            if key == "<<":
-                for part in value_node.value if isinstance(value_node, yaml.SequenceNode) else [value_node]:
-                    if not isinstance(part, yaml.MappingNode):
-                        raise InputError(f"{place}: << merges `key: value` lines. Give it the *anchor of some.")
-                    merged = read(part, prefix) | merged
-            elif key in tree:
-                raise InputError(f"{place}: {prefix}{key} is set twice. Keep one.")
-            else:
-                places[prefix + key], tree[key] = place, read(value_node, f"{prefix}{key}.")
-        return merged | tree
-
-    with open_yaml(path, "study") as (loader, root):
-        return read(root, "") if root else {}, places
+def _is_for_the_study(key: str) -> bool:
+    """A misspelt key goes where it was probably meant to, so that the right one is suggested."""
+    first = key.partition(".")[0]
+    return closest_key(first, [*Design.model_fields, *Config.model_fields]) in Design.model_fields
 
 
 def _override(tree: dict[str, Any], places: Places, override: Override) -> None:
     key = key_of(override)
-    try:
-        value = read_value(override.split("=", 1)[1]) if isinstance(override, str) else override[key]
-    except (yaml.YAMLError, IndexError):
-        raise InputError(f"{override!r} is not an override. Write key=value, as in seeds=[7,8].") from None
+    if isinstance(override, str) and "=" not in override:
+        raise InputError(f"{override!r} is not an override. Write key=value, as in seeds=[7,8].")
     places[key] = f"override {key}"
+    value = read_value(override.partition("=")[2], places[key]) if isinstance(override, str) else override[key]
     first, _, rest = key.partition(".")
     if key == "base" and isinstance(value, str | Path) and os.path.exists(value):  # noqa: PTH110 (it never raises)
         value = str(Path(value).resolve())
@@ -124,19 +101,19 @@ def _validate(tree: dict[str, Any], places: Places, path: Path) -> Design:
             case "missing":
                 return f"{place}: {key} is missing. Add it."
             case "extra_forbidden":
-                guesses = difflib.get_close_matches(key, Design.model_fields, n=1)
-                cure = f"Did you mean {guesses[0]}?" if guesses else "docs/ablations.md lists the keys."
+                guess = closest_key(key, [*Design.model_fields, *keys_of(Design)])
+                cure = f"Did you mean {guess}?" if guess else "docs/ablations.md lists the keys."
                 return f"{place}: {key} is not a key of a study. {cure}"
             case "string_pattern_mismatch":
                 return f"{place}: {key}: make the name of at most 64 letters, digits and underscores."
             case "value_error":
                 return ": ".join([str(place), *keys[:1], fault["msg"].removeprefix("Value error, ") + "."])
-        return f"{place}: {key}: {fault['msg']}, not {fault['input']!r:.60}."
+        return f"{place}: {key}: {wrong_value(fault)}"
 
     try:
         return Design.model_validate(tree)
     except ValidationError as error:
-        raise InputError("\n".join(map(explain, error.errors()))) from None
+        raise InputError(explain_all(error, explain)) from None
 
 
 def _config(path: Path, design: Design, arm: str, on_top: list[Override], places: Places) -> Config:

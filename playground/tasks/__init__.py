@@ -2,7 +2,7 @@
 
 from playground.tasks.grader import FINAL_MESSAGE, Grader
 from playground.tasks.lint import Finding
-from playground.tasks.patch import apply_patch
+from playground.tasks.patch import apply_patch, read_patch
 from playground.tasks.shell import ShellResult
 from playground.tasks.task import Task
 from playground.tasks.taskfile import load_tasks, save_tasks
@@ -22,5 +22,6 @@ __all__ = [
     "clean_path",
     "load_tasks",
     "overlay",
+    "read_patch",
     "save_tasks",
 ]

@@ -1,6 +1,5 @@
 """A user's working folder, read for an agent: less what git ignores, and less what looks like a secret."""
 
-import logging
 import os
 import re
 import subprocess
@@ -10,13 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from playground import limits
 from playground.errors import InputError
 from playground.tasks.diff import make_diff
-from playground.tasks.workspace import LEFT_OUT, MARKS, Files, clean_path, folders_of, from_bytes
+from playground.tasks.workspace import LEFT_OUT, MARKS, Files, clean_path, folders_of, from_bytes, warn_of
 
-log = logging.getLogger(__name__)
-
-MAX_FILE_MB, MAX_TOTAL_MB = 5, 100  # every command gets a fresh copy of them all
+MAX_FILE_MB, MAX_TOTAL_MB = limits.SOLVE_FILE_MB, limits.SOLVE_MB
 SECRET = re.compile(
     r"\.env(rc|[.-](?!example$|sample$|template$).*)?|.*\.(env|pem|key|p12|pfx|jks|keystore|kdbx|tfvars|tfstate)"
     r"|id_(rsa|dsa|ecdsa|ed25519)|\.(netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials|ssh|aws|gnupg|kube)"
@@ -44,11 +42,11 @@ class Checkout:
         held_back = {path for path in listed if is_secret(path) or (root / path).stat().st_size > MAX_FILE_MB << 20}
         chosen = {*listed} - held_back | {path for pattern in include for path in _matching(root, pattern)}
         if held_back := held_back - chosen:
-            _warn("The agent will not see these, which look secret or are large. --include adds one", held_back)
+            warn_of("The agent will not see these, which look secret or are large. --include adds one", held_back)
         real = {root / path for path in chosen}
         paths = sorted(path for path in chosen if (root / path).resolve() in real)
         if links := {path for path in sources.difference(paths, held_back) if os.path.islink(root / path)}:  # noqa: PTH114
-            _warn("The agent will not see these links, which lead to no file that it sees", links)
+            warn_of("The agent will not see these links, which lead to no file that it sees", links)
         if (size := sum((root / path).stat().st_size for path in paths) >> 20) > MAX_TOTAL_MB:
             cure = "Give a smaller folder, or list the data in .gitignore"
             raise InputError(f"{folder}: its files hold {size} MB, and the most is {MAX_TOTAL_MB}. {cure}.")
@@ -59,12 +57,12 @@ class Checkout:
         """A patch from the folder to `files`, and the paths that it changes."""
         changed = {path for path in {*self.files, *files} if self.files.get(path) != files.get(path)}
         if blocked := {path for path in changed if self._is_blocked(path)}:
-            _warn("The diff leaves out the changes to these links, or files that the agent never saw", blocked)
+            warn_of("The diff leaves out the changes to these links, or files that the agent never saw", blocked)
         if ignored := _ignored(self.root, changed - blocked - self.files.keys()):
-            _warn("The diff leaves out these new files, which git ignores", ignored)
+            warn_of("The diff leaves out these new files, which git ignores", ignored)
         changed -= blocked | ignored
         if refused := self._refused(files, changed):
-            _warn("The diff leaves out the changes to these files, which `git apply` would refuse", refused)
+            warn_of("The diff leaves out the changes to these files, which `git apply` would refuse", refused)
         return self._patch(files, changed - refused), sorted(changed - refused)
 
     def _patch(self, files: Files, paths: set[str]) -> str:
@@ -139,8 +137,9 @@ def _applies(folder: Path, patch: str) -> bool:
 def _git(folder: Path, *arguments: str, stdin: str = "") -> str:
     """Its output, which is empty if it fails. A repository's settings could otherwise name a program to start."""
     command = ["git", "-c", "core.fsmonitor=", *arguments]
+    environment = os.environ | {"GIT_ALLOW_PROTOCOL": "none"}  # a partial clone fetches, by a command of its choosing
     try:
-        done = subprocess.run(command, cwd=folder, input=stdin.encode(), capture_output=True)
+        done = subprocess.run(command, cwd=folder, env=environment, input=stdin.encode(), capture_output=True)
     except FileNotFoundError:
         raise InputError("git is needed, to learn which files the repository ignores. Install it.") from None
     return "" if done.returncode else os.fsdecode(done.stdout)
@@ -172,7 +171,3 @@ def _matching(root: Path, pattern: str) -> list[str]:
     if not (paths := [path for path in names if _is_readable(root, path)]):
         raise InputError(f"--include {pattern}: it matches no file. Write it relative to the repository.")
     return paths
-
-
-def _warn(what: str, paths: set[str]) -> None:
-    log.warning("%s: %s%s", what, ", ".join(map(repr, sorted(paths)[:8])), ", ..." * (len(paths) > 8))

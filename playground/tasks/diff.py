@@ -1,18 +1,14 @@
 """The difference between two workspaces, as a patch for `git apply`."""
 
-import base64
 import difflib
-import hashlib
 import re
-import zlib
 from collections.abc import Container, Iterator
-from string import ascii_lowercase, ascii_uppercase
 
 from playground.sandbox.changes import PROGRAM_STARTS
+from playground.tasks.binary_patch import BINARY_LINE as BINARY_LINE
+from playground.tasks.binary_patch import blob_id, write_literal
 from playground.tasks.patch import split_lines
 from playground.tasks.workspace import Files, from_bytes, to_bytes
-
-BINARY_LINE = 52  # bytes, as git has it
 
 
 def make_diff(before: Files, after: Files, executable: Container[str] = (), prefix: str = "") -> str:
@@ -36,8 +32,8 @@ def _file_diff(path: str, old: bytes | None, new: bytes | None, mode: str) -> It
         yield f"{'new' if old is None else 'deleted'} file mode {mode}\n"
     old_text, new_text = from_bytes(old or b""), from_bytes(new or b"")
     if isinstance(old_text, bytes) or isinstance(new_text, bytes) or "\0" in old_text + new_text:
-        yield f"index {_blob_id(old)}..{_blob_id(new)}\nGIT binary patch\n"
-        yield from (*_literal(new or b""), *_literal(old or b""))  # the second lets the patch be reversed
+        yield f"index {blob_id(old)}..{blob_id(new)}\nGIT binary patch\n"
+        yield from (*write_literal(new or b""), *write_literal(old or b""))  # the second lets the patch be reversed
         return
     names = "/dev/null" if old is None else a, "/dev/null" if new is None else b
     for line in difflib.unified_diff(split_lines(old_text), split_lines(new_text), *names):
@@ -48,19 +44,3 @@ def _quoted(name: str) -> str:
     if re.fullmatch(r"[!#-\[\]-~]+", name):
         return name
     return '"' + re.sub(rb"[^ !#-\[\]-~]", lambda byte: b"\\%03o" % ord(byte[0]), name.encode()).decode() + '"'
-
-
-def _blob_id(content: bytes | None) -> str:
-    if content is None:
-        return "0" * 40
-    return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()
-
-
-def _literal(content: bytes) -> Iterator[str]:
-    """Deflated, in base 85. Each line starts with its number of bytes, as a letter from A to z."""
-    yield f"literal {len(content)}\n"
-    packed = zlib.compress(content)
-    for start in range(0, len(packed), BINARY_LINE):
-        chunk = packed[start : start + BINARY_LINE]
-        yield f"{(ascii_uppercase + ascii_lowercase)[len(chunk) - 1]}{base64.b85encode(chunk, pad=True).decode()}\n"
-    yield "\n"

@@ -1,14 +1,22 @@
 """Applies unified diffs, as `git diff` and `diff -u` write them, to a workspace."""
 
 import codecs
+import heapq
 import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
 
+from playground import limits
 from playground.errors import InputError
+from playground.files import as_text, open_binary
+from playground.tasks.binary_patch import apply_binary, blob_id
 from playground.tasks.workspace import Files, check_new_path, clean_path, from_bytes, to_bytes
 
-HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+HUNK = re.compile(r"@@ -(\d{1,12})(?:,(\d{1,12}))? \+\d+(?:,(\d{1,12}))? @@")
+LINK = re.compile(r"(.* mode|index \S+) 1[26]0000$")  # a symbolic one, or a submodule
 QUOTED = r'"(?:[^"\\]|\\.)*"'
 NO_FILE = re.compile(r"/dev/null(\s|$)|.*\t(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)? ")  # the second is diff -N's
 
@@ -29,18 +37,30 @@ class Change:
     new: str = ""
     kind: str = "edit"  # or "new", "deleted", "rename", "copy"
     hunks: list[Hunk] = field(default_factory=list)
+    binary: list[str] = field(default_factory=list)  # the lines that a binary file has in place of hunks
+    old_id: str = ""  # git's hash of the file that those apply to
+
+
+def read_patch(path: str | Path) -> str:
+    """Its lines are those of the files that it changes, so they keep their line ends and their encodings."""
+    with open_binary(path, "patch", limits.PATCH_MB) as raw, as_text(raw, path, "patch", exact=True) as text:
+        return text.read()
 
 
 def apply_patch(files: Files, diff: str) -> Files:
     """A copy of `files` with `diff` applied. Hunks may have moved, but their context must match."""
-    changes = list(parse(diff))
+    changes = list(islice(parse(diff), limits.PATCH_FILES + 1))
+    if len(changes) > limits.PATCH_FILES:
+        raise InputError(f"The patch changes more than the limit of {limits.PATCH_FILES:,} files. Leave some out.")
     if diff.strip() and not changes:
         raise InputError("The patch is not a unified diff. Make it with `git diff` or `diff -u`.")
     moved = {change.old for change in changes if change.kind == "rename"}
     result = {path: content for path, content in files.items() if path not in moved}
+    room = limits.REPO_MB * limits.MB  # a short patch can copy or unpack a great deal
     for change in sorted(changes, key=lambda change: change.kind != "deleted"):  # a folder may replace a file
         try:
-            apply_change(change, files, result)
+            if (room := room - apply_change(change, files, result)) < 0:
+                raise ValueError(f"the files that it writes hold more than the limit of {limits.REPO_MB:,} MB")
         except InputError:
             raise
         except ValueError as error:
@@ -52,7 +72,8 @@ def failure(line: int, problem: str) -> InputError:
     return InputError(f"The patch does not apply at its line {line}: {problem}. Make it again from the task's files.")
 
 
-def apply_change(change: Change, original: Files, result: Files) -> None:
+def apply_change(change: Change, original: Files, result: Files) -> int:
+    """Changes `result`, and returns how many bytes it wrote."""
     moves = change.kind in ("rename", "copy")
     source, path = (change.old, change.new) if moves else [target(change, result)] * 2
     before = (original if moves else result).get(source)
@@ -60,13 +81,20 @@ def apply_change(change: Change, original: Files, result: Files) -> None:
         raise ValueError(f"there is no file {source!r}")
     if (moves or change.kind == "new") and result.get(path):
         raise ValueError(f"{path!r} already exists")
-    text = apply_hunks(to_bytes(before or "").decode(errors="surrogateescape"), change.hunks, source)
+    data = to_bytes(before or "")
+    if not change.binary:
+        data = apply_hunks(data.decode(errors="surrogateescape"), change.hunks, source).encode(errors="surrogateescape")
+    elif change.kind == "new" or (before is not None and blob_id(data) == change.old_id):
+        data = apply_binary(data, change.binary)
+    else:
+        raise ValueError(f"{source!r} is not the binary file that it was made from")
     if change.kind != "deleted":
-        result[check_new_path(result, path)] = from_bytes(text.encode(errors="surrogateescape"))
-    elif text and change.hunks:
+        result[check_new_path(result, path)] = from_bytes(data)
+    elif data and change.hunks:
         raise ValueError(f"{path!r} holds more than the patch deletes")
     else:
         del result[path]
+    return len(data)
 
 
 def target(change: Change, files: Files) -> str:
@@ -94,15 +122,15 @@ def apply_hunks(text: str, hunks: list[Hunk], path: str) -> str:
     lines = split_lines(text)
     bare = [line.replace("\r\n", "\n") for line in lines]  # editors change the line ends of diffs
     out: list[str] = []
-    done = offset = 0
+    done, offset, line_end = 0, 0, "\r\n" if "\r\n" in text else "\n"
     for hunk in hunks:
         old = old_side(hunk)
         wanted = [line.replace("\r\n", "\n") for line in old]
-        places = [at for at in range(done, len(lines) - len(old) + 1) if bare[at : at + len(old)] == wanted]
-        if not places:
+        places = nearest_first(range(done, len(lines) - len(old) + 1), hunk.start + offset)
+        at = next((at for at in places if all(bare[at + i] == line for i, line in enumerate(wanted))), None)
+        if at is None:
             raise failure(hunk.line, f"{path!r} does not have the lines that this hunk expects")
-        at = min(places, key=lambda at: abs(at - hunk.start - offset))
-        exact, line_end = lines[at : at + len(old)] == old, "\r\n" if "\r\n" in text else "\n"
+        exact = lines[at : at + len(old)] == old
         out += lines[done:at]
         done, offset = at, at - hunk.start
         for sign, line in hunk.lines:
@@ -114,10 +142,20 @@ def apply_hunks(text: str, hunks: list[Hunk], path: str) -> str:
     return "".join(out + lines[done:])
 
 
-def parse(diff: str) -> Iterator[Change]:
+def nearest_first(places: range, expected: int) -> Iterator[int]:
+    split = max(expected - places.start, 0)
+    return iter(heapq.merge(reversed(places[:split]), places[split:], key=lambda at: abs(at - expected)))
+
+
+def as_written(diff: str) -> str:
+    """Undoes an editor's change of line ends, which shows in the first header: a file's own never reach that."""
     diff = diff.removeprefix("\ufeff")
-    if re.search(r"^(\+\+\+ .*\r\n@@ |diff --git .*\r$)", diff, re.MULTILINE):  # saved on Windows, headers and all
-        diff = diff.replace("\r\n", "\n")
+    header = re.search(r"(?:^|[\r\n])(?:diff --git|\+\+\+) [^\r\n]*(\r\n?|\n|$)", diff)
+    return diff.replace(header[1], "\n") if header and "\r" in header[1] else diff
+
+
+def parse(diff: str) -> Iterator[Change]:
+    diff = as_written(diff)
     lines = [*diff.removesuffix("\n").split("\n"), "\0"]  # the last ends any hunk
     change, in_git_header, i = None, False, 0
     while i < len(lines) - 1:
@@ -126,13 +164,20 @@ def parse(diff: str) -> Iterator[Change]:
         if line.startswith("diff --git ") or (has_names and not in_git_header):
             yield from [change] if change else []
             change, in_git_header = Change(i), not has_names
-        if re.match(r"GIT binary patch|Binary files .* differ", line):
-            raise InputError(f"The patch changes a binary file at its line {i}. Leave binary files out of it.")
+        if re.match(r"Binary files .* differ", line):
+            raise InputError(f"The patch leaves out a binary file at its line {i}. Make it with `git diff --binary`.")
         if change is None:
             continue  # a commit message or a mail header
         if line.startswith("diff --git "):  # names the file if nothing else does, as for an empty one
             names = line.removeprefix("diff --git ")
             change.old, change.new = unquote(names[: len(names) // 2]), unquote(names[len(names) // 2 + 1 :])
+        elif in_git_header and LINK.match(line):
+            raise InputError(f"The patch changes a link at its line {i}, and a workspace holds none. Use a copy.")
+        elif in_git_header and (header := re.match(r"index (\w+)", line)):
+            change.old_id = header[1]
+        elif in_git_header and line == "GIT binary patch":
+            end = next(end for end in range(i, len(lines)) if lines[end] in ("", "\0"))
+            change.binary, in_git_header, i = lines[i:end] or [""], False, end  # the section that reverses it follows
         elif in_git_header and (header := re.match(r"(new|deleted) file mode", line)):
             change.kind = header[1]
         elif in_git_header and (header := re.match(r"(rename|copy) (from|to) (.*)", line)):
@@ -172,6 +217,8 @@ def parse_hunk(lines: list[str], i: int) -> tuple[Hunk, int]:
 
 def unquote(name: str) -> str:
     """A file name without its timestamp, and without the C quoting that unusual names get."""
+    name = name[: 8 * limits.PATH_BYTES]  # too long in any case, and the searches below are quadratic
     if quoted := re.match(QUOTED, name):
-        return codecs.escape_decode(to_bytes(quoted[0][1:-1]))[0].decode(errors="replace")
+        with warnings.catch_warnings(action="ignore"):  # an unknown escape keeps its backslash, which is then refused
+            return codecs.escape_decode(to_bytes(quoted[0][1:-1]), "replace")[0].decode(errors="replace")
     return re.split(r"\t| +\d{4}-\d\d-\d\d \d\d:| +$", name)[0]

@@ -2,40 +2,56 @@
 
 import ast
 import difflib
-import json
 import os
 import re
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from playground import limits
 from playground.errors import InputError
-from playground.files import json_line, read_text, write_text
+from playground.files import json_line, open_text, write_text
+from playground.json_lines import blaming, numbered_lines, parse_object
+from playground.json_lines import without_repeats as without_repeats
 from playground.tasks.runners.plain import TEST_FILE
 from playground.tasks.task import FORMAT, Task
 from playground.tasks.workspace import folders_of, to_bytes
 
+# A `repo` may lie anywhere else, since a run's own task file points back to it. Its files may be sent to an endpoint.
+PRIVATE = (
+    "~/.ssh",
+    "~/.aws",
+    "~/.gnupg",
+    "~/.kube",
+    "~/.config",
+    "~/.cache/huggingface/token",
+    "/etc",
+    "/proc",
+    "/sys",
+)
+
 
 def load_tasks(path: str | Path, *, coding: bool = True) -> list[Task]:
-    """The tasks in a file, with `repo` and `python` made absolute.
+    """The tasks in a file, with `repo` and `python` made absolute. Nothing that the file names is run.
 
     Without `coding` they are for an environment of the user's own, and need only an id and a prompt.
     """
+    with open_text(path, "task file") as text:
+        numbered = list(islice(numbered_lines(text, path), limits.TASKS + 1))
+    if len(numbered) > limits.TASKS:
+        raise InputError(f"{path}: this holds more than the limit of {limits.TASKS:,} tasks. Split it.")
     tasks: list[Task] = []
     lines: dict[str, int] = {}
-    for number, line in enumerate(read_text(path, "task file").split("\n"), start=1):
-        if not (line := line.strip().removeprefix("\ufeff")):  # joined files keep their byte-order marks
-            continue
-        try:
+    for number, line in numbered:
+        with blaming(path, number):
             task = locate(parse(line, coding), Path(path))
             if coding:
                 check_tests(task)
             if lines.setdefault(task.id, number) != number:
                 raise ValueError(f"the id {task.id!r} is already on line {lines[task.id]}. Give each task its own")
-        except (ValueError, OSError) as error:
-            raise InputError(f"{path}, line {number}: {error}.") from None
         tasks.append(task)
     if not tasks:
         raise InputError(f"{path}: this task file is empty. Write one JSON object per line.")
@@ -50,27 +66,27 @@ def save_tasks(tasks: Iterable[Task], path: str | Path) -> None:
             fields["repo"] = os.path.relpath(task.repo.resolve(), Path(path).parent.resolve())
         if task.python and "/" in task.python:
             fields["python"] = str(Path(task.python).absolute())
-        lines.append(json_line({"id": task.id, "prompt": task.prompt, "files": {}, "tests": {}} | fields))
+        lines.append(
+            json_line(
+                {"id": task.id, "prompt": task.prompt, "files": {}, "tests": {}} | fields | {"format": task.format}
+            )
+        )
     write_text(Path(path), "".join(lines))
 
 
 def parse(line: str, coding: bool = True) -> Task:
-    try:
-        fields = json.loads(line, object_pairs_hook=without_repeats)
-    except json.JSONDecodeError as error:
-        problem = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-        raise ValueError(f"not valid JSON ({problem}). Write each task as one JSON object on one line") from None
-    except RecursionError:
-        raise ValueError("the JSON is nested too deeply. Flatten it") from None
-    if not isinstance(fields, dict):
-        raise ValueError("this is not a JSON object. Write one task per line, as {...}, with no list around them")
-    if isinstance(version := fields.get("format"), int | float) and version > FORMAT:
+    fields = parse_object(line)
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", version := str(fields.get("format"))) and float(version) > FORMAT:
         raise ValueError(f"this task has format {version}, and we read up to {FORMAT}. Upgrade composer-playground")
     for name in fields:
         if name not in Task.model_fields:
             close = difflib.get_close_matches(name.lower(), Task.model_fields, n=1)
             cure = f"Did you mean {close[0]!r}? If not, move" if close else "Move"
             raise ValueError(f"unknown field {name!r}. {cure} it under 'info'")
+        if name in ("timeout", "difficulty", "format") and isinstance(fields[name], bool):  # pydantic would read 1
+            raise ValueError(f"in {name!r}, it should be a number, not true or false")
+    if re.search(r"[\ud800-\udfff]", str(fields.get("prompt"))):  # no tokenizer takes it
+        raise ValueError("in 'prompt', an escape from \\ud800 to \\udfff is half a character. Remove it")
     fields = {name: value for name, value in fields.items() if value is not None}  # tables export gaps as null
     missing = [repr(name) for name in ("id", "prompt", *["tests"] * coding) if name not in fields]
     missing += ["'files' or 'repo'"] if coding and fields.keys().isdisjoint({"files", "repo"}) else []
@@ -107,27 +123,28 @@ def check_tests(task: Task) -> None:
                 ast.parse(to_bytes(text))
             except SyntaxError as error:
                 raise ValueError(f"line {error.lineno} of {path!r} is not valid Python: {error.msg}") from None
-
-
-def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {key!r} appears twice. Keep one")
-        found[key] = value
-    return found
+            except (RecursionError, MemoryError):  # how Python's parser gives up
+                raise ValueError(f"{path!r} is nested too deeply for Python. Flatten it") from None
 
 
 def locate(task: Task, file: Path) -> Task:
     """Resolve the paths that are relative to the task file."""
     update: dict[str, Any] = {}
     if task.python and "/" in task.python:
-        python = file.parent / os.path.expanduser(task.python)  # noqa: PTH111 (pathlib's raises for an unknown user)
-        update["python"] = str(python.parent.resolve() / python.name)  # a venv's python is a link, and must stay one
+        folder, name = os.path.split(task.python)
+        update["python"] = str(_resolve(folder, file) / name)  # a venv's python is a link, and must stay one
     if task.repo:
-        repo = update["repo"] = (file.parent / os.path.expanduser(task.repo)).resolve()  # noqa: PTH111
+        repo = update["repo"] = _resolve(task.repo, file)
         if not repo.is_dir():
             raise ValueError(f"the repo {str(repo)!r} is not a folder. Give its path relative to the task file")
+        for name in PRIVATE:
+            if repo.is_relative_to(private := _resolve(name, file)) or private.is_relative_to(repo):
+                raise ValueError(f"the repo {str(repo)!r} would show {name} to the agent. Give it a folder of its own")
         if file.resolve().is_relative_to(repo):  # it holds the hidden tests and the solution
             update["files"] = {**task.files, file.resolve().relative_to(repo).as_posix(): None}
     return task.model_copy(update=update) if update else task
+
+
+def _resolve(path: str | Path, file: Path) -> Path:
+    """pathlib's own methods raise for an unknown user and for a loop of links."""
+    return Path(os.path.realpath(file.parent / os.path.expanduser(path)))  # noqa: PTH111

@@ -2,18 +2,23 @@
 
 import functools
 import hashlib
+import logging
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 
+from playground import limits
 from playground.errors import InputError
 from playground.files import RUN_MARK
 
+log = logging.getLogger(__name__)
+
 Files = dict[str, str | bytes]  # bytes only for what is not UTF-8
 
-MAX_NAME_BYTES, MAX_PATH_BYTES = 255, 768  # with the sandbox's folder in front, this fits macOS's 1,024
+MAX_NAME_BYTES, MAX_PATH_BYTES = limits.NAME_BYTES, limits.PATH_BYTES
 # History, caches and compiled code can all give away code that a task has removed.
 LEFT_OUT = re.compile(
     r"\.(git|hg|svn|tox|nox|hypothesis|pytype|pyre|coverage|\w+_cache)|__pycache__|.*\.(py[co]|class)"
@@ -94,15 +99,39 @@ def read_folder(root: Path) -> Files:
     root = root.resolve()
     if not root.is_dir():
         raise InputError(f"{root}: no such folder. Check the task's repo.")
-    paths: list[Path] = []
+    cure = "Give a smaller folder, without the data"
+    try:
+        paths = sorted(islice(_walk(root), limits.REPO_FILES + 1))
+        if len(paths) > limits.REPO_FILES:
+            raise InputError(f"{root}: this holds more than the limit of {limits.REPO_FILES:,} files. {cure}.")
+        sizes = {path: path.stat().st_size for path in paths if not path.is_symlink() and path.is_file()}
+        targets = {path: path if path in sizes else Path(os.path.realpath(path)) for path in paths}
+        if sum(sizes.get(to, 0) for to in targets.values()) > limits.REPO_MB * limits.MB:
+            raise InputError(f"{root}: its files hold more than the limit of {limits.REPO_MB:,} MB. {cure}.")
+        if dropped := tuple(path.relative_to(root).as_posix() for path, to in targets.items() if to not in sizes):
+            _warn_of_dropped(root, dropped)
+        real = {path: from_bytes(path.read_bytes()) for path in sizes}
+        return {clean_path(path.relative_to(root).as_posix()): real[to] for path, to in targets.items() if to in real}
+    except InputError:
+        raise
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{root}: cannot read this repository: {error}. Fix or remove that file.") from None
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    """All but folders. It follows no link."""
     for folder, folders, names in os.walk(root):
         folders[:] = [
             n for n in folders if not (LEFT_OUT.fullmatch(n) or any(Path(folder, n, m).exists() for m in MARKS))
         ]
-        paths += [Path(folder, name) for name in names if not LEFT_OUT.fullmatch(name)]
-    try:
-        real = {path: from_bytes(path.read_bytes()) for path in paths if not path.is_symlink() and path.is_file()}
-        targets = {path: path if path in real else Path(os.path.realpath(path)) for path in sorted(paths)}
-        return {clean_path(path.relative_to(root).as_posix()): real[to] for path, to in targets.items() if to in real}
-    except (OSError, ValueError) as error:
-        raise InputError(f"{root}: cannot read this repository: {error}. Fix or remove that file.") from None
+        yield from (Path(folder, name) for name in names if not LEFT_OUT.fullmatch(name))
+        yield from (Path(folder, name) for name in folders if Path(folder, name).is_symlink())
+
+
+@functools.cache  # a repository is read again for each episode
+def _warn_of_dropped(root: Path, paths: tuple[str, ...]) -> None:
+    warn_of(f"{root}: the workspace leaves out pipes, and links that lead to none of its files", paths)
+
+
+def warn_of(what: str, paths: Collection[str]) -> None:
+    log.warning("%s: %s%s", what, ", ".join(map(repr, sorted(paths)[:8])), ", ..." * (len(paths) > 8))

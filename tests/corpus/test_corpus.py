@@ -73,6 +73,7 @@ def test_a_window_may_cross_shards(sizes, data):
         (b'{"text": "a"}\n{"body": "b"}\n', "line 2: there is no text under 'text'. It has 'body'"),
         (b'{"text": "a"}\n\n{"text"\n', "line 3: not valid JSON"),
         (b'{"text": "a"}\n{"text": "caf\xe9"}\n', "line 2: this corpus is not UTF-8"),
+        (b'{"text": "a", "text": "b"}', "line 1: the key 'text' appears twice"),
         (b"", "holds no text"),
     ],
 )

@@ -64,8 +64,9 @@ def test_files_as_people_save_them(source, pack, encoding):
     ("data", "message"),
     [
         ("", "is empty"),
-        (TEXT + "{", "line 3: this is not a JSON object"),
-        (json.dumps([MBPP]), "one problem on each line"),
+        (TEXT + "{", "line 3: not valid JSON"),
+        ('{"test": "", "test": ""}', "line 1: the key 'test' appears twice"),
+        (json.dumps([MBPP]), "with no list around them"),
         ('{"task_id": 1, "completion": ""}', "neither HumanEval's"),
         (TEXT + TEXT, "line 3: the id 'Own/0' comes twice"),
         (json.dumps(MBPP | {"test_list": []}), "in 'test_list'"),

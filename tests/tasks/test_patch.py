@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from playground.errors import InputError
 from playground.tasks import apply_patch
+from playground.tasks.diff import make_diff
 from playground.tasks.workspace import to_bytes
 
 LONG = "".join(f"line {i}\n" for i in range(30))
@@ -128,7 +129,9 @@ def test_offsets_line_ends_and_editors(diff, end):
         ("--- /dev/null\n+++ b/x.py/y\n@@ -0,0 +1 @@\n+x\n", "is a file"),
         ("--- /dev/null\n+++ b/x.py\n@@ -0,0 +1 @@\n+x\n", "already exists"),
         ("--- a/x.py\n+++ /dev/null\n@@ -1 +0,0 @@\n-a\n", "holds more"),
-        ("diff --git a/x b/x\nBinary files a/x and b/x differ\n", "binary"),
+        ("diff --git a/x b/x\nBinary files a/x and b/x differ\n", "git diff --binary"),
+        (make_diff({"x.py": b"\xff"}, {"x.py": b"\xfe"}), "not the binary file that it was made from"),
+        (make_diff({}, {"y": b"\xff"}).replace("literal 1", "literal 2"), "damaged"),
     ],
 )
 def test_patches_that_do_not_apply(diff, message):

@@ -45,6 +45,8 @@ def test_files_as_people_save_them(tmp_path, encoding, end):
         (line(files={"a.py": 3}), "in 'files'['a.py'], it should be a valid string"),
         (line(editable="a.py"), "in 'editable', it should be a valid list"),
         (line(timeout=0), "in 'timeout'"),
+        (line(timeout=True), "in 'timeout', it should be a number"),
+        (line(prompt="?").replace("?", "\\ud800"), "half a character"),
         (line(repo="absent"), "is not a folder"),
         (line(format=2, novelty=1), "Upgrade"),
     ],
