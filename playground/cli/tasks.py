@@ -26,8 +26,7 @@ def grade(
 ) -> None:
     """Run a task's tests on a patch."""
     from playground.config import load_config
-    from playground.files import read_text
-    from playground.tasks import Grader, apply_patch, load_tasks
+    from playground.tasks import Grader, apply_patch, load_tasks, read_patch
 
     config, tasks = load_config(None, overrides or []), {task.id: task for task in load_tasks(file)}
     if task_id is None and len(tasks) == 1:
@@ -35,7 +34,7 @@ def grade(
     if task_id not in tasks:
         problem = f"holds {len(tasks)} tasks" if task_id is None else f"has no task {task_id!r}"
         raise InputError(f"{file} {problem}. Choose one with --id, such as {next(iter(tasks))!r}.")
-    task, diff = tasks[task_id], read_text(patch, "patch")
+    task, diff = tasks[task_id], read_patch(patch)
     try:
         files = apply_patch(task.workspace(), diff)
     except InputError as error:

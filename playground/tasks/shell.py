@@ -5,13 +5,14 @@ import shlex
 import shutil
 from dataclasses import dataclass
 
+from playground import limits
 from playground.sandbox import Result
 from playground.tasks.verdict import without_places
 from playground.tasks.workspace import LEFT_OUT, Files, clean_path, from_bytes, overlay
 
 SHELL = shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
 MAX_COMMAND_BYTES = 100_000  # Linux refuses an argument of 128 kB
-MAX_OUTPUT = 10_000  # characters
+MAX_OUTPUT = limits.SHELL_CHARACTERS
 BY_PRODUCT = rf"{LEFT_OUT.pattern}|node_modules|[^/]*\.(egg-info|o|so|jar)|a\.out"
 WORTH_KEEPING = rf"(?!(.*/)?({BY_PRODUCT})(/|$)).*"
 CACHE = re.compile(r"(.*/)?(__pycache__|\.\w+_cache|\.hypothesis)/")  # nobody misses these
