@@ -202,7 +202,7 @@ def _expand(fields: dict[str, Any], parent: Task) -> Task:
     whole = {
         key: {path: old[key][path] if x is True else x for path, x in fields[key].items()} for key in ("files", "tests")
     }
-    return Task(**fields | whole)
+    return Task(**fields | whole | {"python": parent.python})  # a checkpoint never chooses a program to start
 
 
 def open_curriculum(supply: TaskSupply, combine: Combine, state: CurriculumState | None = None) -> Curriculum:
