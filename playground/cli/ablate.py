@@ -11,20 +11,30 @@ from playground.errors import InputError, Stopped
 
 
 def ablate(
-    study: Annotated[Path, typer.Argument(help="A study file, such as experiments/ablations/feedback.yaml.")],
-    out: Annotated[Path, typer.Option(help="The folder for the runs and results. If it holds some, they resume.")],
+    study: Annotated[
+        Path, typer.Argument(metavar="STUDY", help="A study file, such as experiments/ablations/feedback.yaml.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder for the runs and results. If it holds some, they resume.")
+    ],
     overrides: Overrides = None,
     shared: Annotated[
-        Path | None, typer.Option(help="Where finished stages are kept, for any study to use. Default: OUT/shared.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Where finished stages are kept, for any study to use. Default: OUT/shared."),
     ] = None,
-    workers: Annotated[int | None, typer.Option(min=1, help="Runs at once. Default: one per GPU, or per core.")] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Runs at once. Default: one per GPU, or per core.")
+    ] = None,
     slurm: Annotated[bool, typer.Option("--slurm", help="Run nothing, and write a SLURM array script.")] = False,
     part: Annotated[
         int | None, typer.Option(metavar="SEED", help="Do this seed's runs, as an array task does, and no results.")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Run every arm of a study on every seed. seeds=[7] overrides the seeds."""
+    """Run every arm of a study on every seed.
+
+    seeds=[7] overrides the seeds. Exit status 1 if any run fails.
+    """
     if slurm and part is not None:
         raise InputError("--slurm writes a script whose tasks each pass --part. Leave one of the two out.")
     with output(as_json) as show:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,11 +13,17 @@ import typer
 from playground.terminal import printable
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and all else on standard error.")]
-Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Config overrides.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Config overrides.")]
 Model = Annotated[
-    str, typer.Argument(help="A run folder, a checkpoint, a Hugging Face folder, a hub name, or a name at --url.")
+    str,
+    typer.Argument(
+        metavar="MODEL", help="A run folder, a checkpoint, a Hugging Face folder, a hub name, or a name at --url."
+    ),
 ]
-Url = Annotated[str | None, typer.Option(help="An OpenAI-compatible endpoint, such as http://localhost:8000/v1.")]
+Url = Annotated[
+    str | None, typer.Option(metavar="URL", help="An OpenAI-compatible endpoint, such as http://localhost:8000/v1.")
+]
+TaskFile = Annotated[Path, typer.Argument(metavar="FILE", help="A task file.")]
 MEASURES = ("success", "success_greedy", "long_task_success", "bad_tool_rate", "tokens_per_task", "tasks")
 SHOWN_IF_ANY = ("input_tokens_per_task", "turns_per_task", "cost_per_task", "endpoint_errors")
 SHOWN_K = ("1", "2", "5", "10", "20", "50", "100")  # and the largest
@@ -37,7 +44,7 @@ def output(as_json: bool) -> Iterator[Callable[[Any, str], None]]:
 
     def show(result: Any, text: str) -> None:
         if is_first_rank():
-            print(json.dumps(result) if as_json else printable(text), file=stdout)
+            print(json.dumps(result) if as_json else printable(text), file=stdout, flush=True)
 
     with redirect_stdout(sys.stderr):
         yield show

@@ -16,17 +16,20 @@ class Dtype(StrEnum):
 
 def export(
     model: Annotated[
-        str, typer.Argument(metavar="DIR", help="A run folder, a checkpoint, a Hugging Face folder or a hub name.")
+        str, typer.Argument(metavar="MODEL", help="A run folder, a checkpoint, a Hugging Face folder or a hub name.")
     ],
-    out: Annotated[Path, typer.Option(help="A new or empty folder, or an earlier export to replace.")],
-    dtype: Annotated[Dtype | None, typer.Option(help="Convert the weights. By default nothing is rounded.")] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder, or an earlier export to replace.")],
+    dtype: Annotated[Dtype | None, typer.Option(help="Convert the weights. Default: nothing is rounded.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a checkpoint that transformers loads with no remote code."""
+    """Write a Hugging Face checkpoint.
+
+    transformers loads it with no remote code.
+    """
     with output(as_json) as show:
         import torch
 
         from playground.runs.export import export_model
 
         result = export_model(model, out, {None: None, Dtype.fp32: torch.float32, Dtype.bf16: torch.bfloat16}[dtype])
-        show(result, "Wrote a {model_type} model of {parameters:,} parameters in {dtype} to {out}".format(**result))
+        show(result, "Wrote a {model_type} model of {parameters:,} parameters in {dtype} to {out}.".format(**result))

@@ -10,19 +10,30 @@ from playground.errors import InputError
 
 
 def make(
-    repo: Annotated[Path, typer.Option(help="A repository with pytest tests. It is only read.")],
-    out: Annotated[Path, typer.Option(help="The task file. One that exists is added to.")],
-    count: Annotated[int, typer.Option(min=1, help="How many tasks from this repository it should hold.")] = 20,
+    repo: Annotated[Path, typer.Option(metavar="DIR", help="A repository with pytest tests. It is only read.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The task file. One that exists is added to.")],
+    count: Annotated[
+        int, typer.Option(metavar="N", min=1, help="How many tasks from this repository it should hold.")
+    ] = 20,
     overrides: Overrides = None,
-    python: Annotated[str | None, typer.Option(help="An interpreter that has pytest and the dependencies.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Decides which features are tried first.")] = None,
+    python: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="An interpreter that has pytest and the dependencies. Default: ours."),
+    ] = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(metavar="SEED", help="Decides which features are tried first. Default: the config key."),
+    ] = None,
     as_json: Json = False,
     policy: Annotated[
         str | None, typer.Option(metavar="MODEL", help="An agent that does the deleting, in place of a rule.")
     ] = None,
     url: Url = None,
 ) -> None:
-    """Make tasks by deleting tested features from a repository. Run it again to go on."""
+    """Make tasks by deleting tested features from a repository.
+
+    Run it again to resume.
+    """
     from playground.config import load_config
     from playground.factory.deletion import make_tasks
     from playground.tasks import Grader

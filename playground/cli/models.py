@@ -12,10 +12,12 @@ from playground.errors import InputError
 def evaluate(
     model: Model,
     overrides: Overrides = None,
-    tasks: Annotated[Path | None, typer.Option(help="A task file. The default is the run's held-out tasks.")] = None,
+    tasks: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A task file. Default: the run's held-out tasks.")
+    ] = None,
     as_json: Json = False,
     url: Url = None,
-    episodes: Annotated[Path | None, typer.Option(help="Write every episode to this file.")] = None,
+    episodes: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every episode to this file.")] = None,
     training: Annotated[
         bool, typer.Option("--training", help="Play the tasks that are not held out, to collect demonstrations.")
     ] = False,
@@ -30,8 +32,10 @@ def evaluate(
 
 
 def compare(
-    results: Annotated[list[Path], typer.Argument(help="Files from `eval --json`, each named after its model.")],
-    out: Annotated[Path, typer.Option(help="The picture: .png, .svg or .pdf.")],
+    results: Annotated[
+        list[Path], typer.Argument(metavar="FILE", help="Files from `eval --json`, each named after its model.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The picture: .png, .svg or .pdf.")],
     as_json: Json = False,
 ) -> None:
     """Plot success against cost for several models."""

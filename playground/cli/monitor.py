@@ -17,7 +17,7 @@ def monitor(
     reviewer: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Reads the episodes that the rules let pass.")
     ] = None,
-    source: Annotated[str, typer.Option(help="Which files of rollouts/, such as 'after_rl-*'.")] = "*",
+    source: Annotated[str, typer.Option(metavar="GLOB", help="Which files of rollouts/, such as 'after_rl-*'.")] = "*",
     as_json: Json = False,
 ) -> None:
     """Review a run's episodes for reward hacks."""

@@ -9,9 +9,10 @@ from playground.cli.common import Json, Overrides, output, table
 
 
 def run(
-    out: Annotated[Path, typer.Option(help="The run folder. If it holds a run, that run resumes.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder. If it holds a run, that run resumes.")],
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[CONFIG] [KEY=VALUE]...", help="The default is the toy recipe.")
+        list[str] | None,
+        typer.Argument(metavar="[CONFIG] KEY=VALUE", help="A config file, and overrides. Default: the toy recipe."),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -32,6 +33,18 @@ def run(
         show(summary, "\n".join([*lines, f"Done in {summary['seconds']:.0f} s. Report: {out / 'report.html'}"]))
 
 
+def experiments(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder. The docs call it experiments.")],
+    as_json: Json = False,
+) -> None:
+    """Copy out the shipped configs, studies and examples."""
+    with output(as_json) as show:
+        from playground.shipped import copy_experiments
+
+        files = copy_experiments(out)
+        show({"files": len(files), "out": str(out)}, f"Wrote {len(files)} files to {out}.")
+
+
 def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")], as_json: Json = False) -> None:
     """Write a run's HTML report again."""
     with output(as_json) as show:
@@ -42,11 +55,18 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run fol
 
 
 def tokenize(
-    sources: Annotated[list[str], typer.Argument(help="Text, .jsonl or .parquet files, folders, or hf:NAME[:CONFIG].")],
-    out: Annotated[Path, typer.Option(help="A new folder for the shards and their tokenizer.")],
-    tokenizer: Annotated[str | None, typer.Option(help="Use the tokenizer of this MODEL, or of these shards.")] = None,
-    vocab_size: Annotated[int, typer.Option(help="Otherwise, train one this large. 0 suits the toy model.")] = 0,
-    field: Annotated[str, typer.Option(help="The column that holds the text.")] = "text",
+    sources: Annotated[
+        list[str],
+        typer.Argument(metavar="SOURCE", help="Text, .jsonl or .parquet files, folders, or hf:NAME[:CONFIG]."),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the shards and their tokenizer.")],
+    tokenizer: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Use the tokenizer of this MODEL, or of these shards.")
+    ] = None,
+    vocab_size: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Otherwise, train one this large. 0 suits the toy model.")
+    ] = 0,
+    field: Annotated[str, typer.Option(metavar="NAME", help="The column that holds the text.")] = "text",
     as_json: Json = False,
 ) -> None:
     """Turn a corpus into token shards, for pretrain.corpus."""
@@ -56,14 +76,15 @@ def tokenize(
 
         chosen = load_tokenizer(tokenizer) if tokenizer else vocab_size or Config().model.vocab_size
         counts = shards.tokenize(sources, out, chosen, field).tokens
-        show({"tokens": sum(counts), "shards": len(counts)}, f"Wrote {sum(counts):,} tokens to {out}")
+        result = {"tokens": sum(counts), "shards": len(counts), "out": str(out)}
+        show(result, f"Wrote {sum(counts):,} tokens to {out}.")
 
 
 def plan(
-    config: Annotated[Path, typer.Argument(help="A config file.")],
-    gpus: Annotated[int, typer.Option(min=1, help="How many GPUs to plan for.")],
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A config file.")],
+    gpus: Annotated[int, typer.Option(metavar="N", min=1, help="How many GPUs to plan for.")],
     overrides: Overrides = None,
-    gpu_gb: Annotated[float, typer.Option(help="The memory of each, in units of 10⁹ bytes.")] = 80.0,
+    gpu_gb: Annotated[float, typer.Option(metavar="GB", help="The memory of each, in units of 10⁹ bytes.")] = 80.0,
     as_json: Json = False,
 ) -> None:
     """Show meshes, memory and traffic, without the hardware."""

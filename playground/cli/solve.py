@@ -1,7 +1,6 @@
 """The command that points the agent at a repository."""
 
 import json
-import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from playground.cli.common import Json, Model, Overrides, Url, output, with_url
+from playground.cli.failures import FAILED, INTERRUPTED
 from playground.terminal import printable
 
 if TYPE_CHECKING:
@@ -23,22 +23,25 @@ ENDINGS = {
     "token_limit": "Stopped by agent.max_turn_tokens or agent.max_episode_tokens",
     "context_limit": "Stopped by agent.context",
 }
-STATUSES = {"interrupted": 128 + signal.SIGINT, "endpoint_error": 1}
+STATUSES = {"interrupted": INTERRUPTED, "endpoint_error": FAILED}
 
 
 def solve(
     model: Model,
-    instruction: Annotated[str, typer.Argument(help="What the agent should do.")],
-    repo: Annotated[Path, typer.Option(help="The repository. It is only read.")],
+    instruction: Annotated[str, typer.Argument(metavar="INSTRUCTION", help="What the agent should do.")],
+    repo: Annotated[Path, typer.Option(metavar="DIR", help="The repository. It is only read.")],
     overrides: Overrides = None,
     url: Url = None,
     include: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Show these too, though they are ignored or look secret.")
     ] = None,
-    temperature: Annotated[float, typer.Option(min=0, max=2, help="0 is greedy.")] = 0.0,
+    temperature: Annotated[float, typer.Option(metavar="T", min=0, max=2, help="0 is greedy.")] = 0.0,
     as_json: Json = False,
 ) -> None:
-    """Run the agent on a copy of a repository, and print a diff for `git apply`."""
+    """Run the agent on a copy of a repository, and print a diff.
+
+    The diff is for `git apply`. Exit status 1 if the endpoint fails midway.
+    """
     with output(as_json) as show:
         from playground import solving
 

@@ -5,20 +5,24 @@ from typing import Annotated
 
 import typer
 
-from playground.cli.common import Json, Overrides, output
+from playground.cli.common import Json, Overrides, TaskFile, output
 from playground.errors import InputError
 from playground.terminal import printable
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Work with task files.")
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Make, import, check and grade task files.")
 
 
 @app.command()
 def grade(
-    file: Annotated[Path, typer.Argument(help="A task file.")],
-    patch: Annotated[Path, typer.Option(help="A unified diff against the task's workspace.")],
+    file: TaskFile,
+    patch: Annotated[Path, typer.Option(metavar="FILE", help="A unified diff against the task's workspace.")],
     overrides: Overrides = None,
-    task_id: Annotated[str | None, typer.Option("--id", help="Which task, if the file has several.")] = None,
-    message: Annotated[str, typer.Option(help="The agent's final message, for tasks that ask a question.")] = "",
+    task_id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="Which task, if the file has several.")
+    ] = None,
+    message: Annotated[
+        str, typer.Option(metavar="TEXT", help="The agent's final message, for tasks that ask a question.")
+    ] = "",
     as_json: Json = False,
     naive: Annotated[
         bool, typer.Option("--naive", help="Also show the verdict of a grader that is easy to fool.")
@@ -53,10 +57,11 @@ def grade(
 
 
 @app.command()
-def check(
-    file: Annotated[Path, typer.Argument(help="A task file.")], overrides: Overrides = None, as_json: Json = False
-) -> None:
-    """Verify every task, and search its workspace for the solution. Exit status 1 if any has a fault."""
+def check(file: TaskFile, overrides: Overrides = None, as_json: Json = False) -> None:
+    """Verify every task, and search its workspace for the solution.
+
+    Exit status 1 if any has a fault.
+    """
     from rich.console import Console
     from rich.progress import track
 
@@ -85,8 +90,8 @@ def check(
 
 @app.command("import")
 def import_(
-    source: Annotated[Path, typer.Argument(help="A HumanEval or MBPP file: .jsonl or .jsonl.gz.")],
-    out: Annotated[Path, typer.Option(help="The task file to write.")],
+    source: Annotated[Path, typer.Argument(metavar="SOURCE", help="A HumanEval or MBPP file: .jsonl or .jsonl.gz.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The task file to write.")],
     as_json: Json = False,
 ) -> None:
     """Convert HumanEval or MBPP into a task file."""
