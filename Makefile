@@ -4,7 +4,7 @@ READY := .venv/.installed
 OUT ?= runs/demo
 STUDIES ?= $(basename $(notdir $(wildcard experiments/ablations/*.yaml)))
 
-.PHONY: setup demo test lint notebooks bench scaling ablations gpu-check
+.PHONY: setup demo test lint notebooks bench scaling ablations gpu-check faults install-check conda-check
 
 setup: $(READY)
 
@@ -48,6 +48,16 @@ ablations: $(READY)
 	  fi; \
 	done; \
 	$(BIN)/python -m playground.study.document && exit $$status
+
+faults: $(READY)
+	$(BIN)/python tests/faults/kills.py
+
+# These two install the last commit into a new environment, so they need no .venv.
+install-check:
+	PYTHON=$(PYTHON) tests/install/pip.sh
+
+conda-check:
+	tests/install/conda.sh
 
 # One GPU runs the sharded code on a mesh of one, and leaves the tests of several ranks to the CPU.
 gpu-check: $(READY)

@@ -1,4 +1,4 @@
-# conda env create -f environment.yml, from the repository's root.
+# From the repository's root: micromamba create -f environment.yml
 name: composer-playground
 channels: [conda-forge]
 dependencies:

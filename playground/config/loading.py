@@ -17,6 +17,7 @@ from playground.config.yaml_text import BOOLEANS as BOOLEANS
 from playground.config.yaml_text import flatten as flatten
 from playground.config.yaml_text import read_value, read_yaml, write_yaml
 from playground.errors import InputError
+from playground.shipped import or_shipped
 
 Key = tuple[str, ...]
 Settings = dict[Key, tuple[Any, str]]  # key -> (value, where it was set)
@@ -40,7 +41,7 @@ def load_config(path: str | Path | None = None, overrides: Overrides = (), *, tr
     adds to a list. Without `trust`, the plug-ins that the file names can never be imported, and its `remote` keys are
     ignored, since they say where code and a key are sent.
     """
-    layers = [] if path is None else list(_read_layers(Path(path), [], []))
+    layers = [] if path is None else list(_read_layers(or_shipped(path), [], []))
     if not trust:
         layers = [{key: value for key, value in layer.items() if _plain(key)[0] != "remote"} for layer in layers]
         layers = [_map_plugins(layer, _seal) for layer in layers]

@@ -26,7 +26,7 @@ from playground.runs.models import Source
 from playground.stages.rehearsal import check_names
 
 PACKAGE = Path(__file__).parent.parent
-TRAINS_NOTHING = ("cli", "explore", "report", "study")
+TRAINS_NOTHING = ("cli", "experiments", "explore", "report", "study")
 
 # A fingerprint lets these change within one run. Between two arms they can change a stage, if only by rounding.
 ALWAYS = ("parallel", "callbacks", "logger")

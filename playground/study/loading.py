@@ -15,6 +15,7 @@ from playground.config.faults import closest_key, explain_all, keys_of, wrong_va
 from playground.config.loading import Overrides, key_of, locate_paths, one_by_one
 from playground.config.yaml_text import Places, flatten, read_value, read_yaml
 from playground.errors import InputError
+from playground.shipped import or_shipped
 from playground.study import measures
 from playground.study.schema import Design
 
@@ -39,7 +40,7 @@ class Study:
 
 def load_study(path: str | Path, overrides: Overrides = ()) -> Study:
     """An override sets one of the study's own keys, such as `seeds`, or else a config key on top of every arm."""
-    path, given = Path(path), one_by_one(overrides)
+    path, given = or_shipped(path), one_by_one(overrides)
     tree, places = read_yaml(path, "study")
     on_top = []
     for override in given:

@@ -1,0 +1,32 @@
+"""Run by an installed package's interpreter, in an empty folder. A missing file or dependency makes it fail."""
+
+import pkgutil
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import playground
+from playground import load_config, load_study, load_tasks, plugins
+from playground.shipped import EXPERIMENTS, PACKAGE, shipped_files
+
+NOT_IMPORTED = ("playground.experiments", "playground.tasks.runners.")  # scripts, and what only the sandbox loads
+
+assert PACKAGE.is_relative_to(sys.prefix) and EXPERIMENTS.parent == PACKAGE, f"{PACKAGE} is not an installed copy"
+for module in pkgutil.walk_packages(playground.__path__, "playground."):
+    if not module.name.startswith(NOT_IMPORTED):
+        import_module(module.name)
+
+configs = []
+for file in shipped_files():
+    name = Path("experiments") / file.relative_to(EXPERIMENTS)
+    if file.suffix == ".jsonl":
+        assert load_tasks(file)
+    elif file.suffix == ".yaml" and file.parent.name == "ablations":
+        configs += load_study(name).configs.values()
+    elif file.suffix == ".yaml" and file.parent.name != "accelerate":
+        configs.append(load_config(name))
+for config in configs:
+    plugins.versions(config)
+    assert not config.rl.tasks or Path(config.rl.tasks).is_file()
+assert configs
+print(f"Opened {len(configs)} configs and arms, with their plug-ins.")
