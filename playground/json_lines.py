@@ -33,6 +33,8 @@ def blaming(path: str | Path, number: int) -> Iterator[None]:
 def parse_object(line: str) -> dict[str, Any]:
     """ValueError unless `line` is a JSON object that can be read in only one way."""
     too_deep = ValueError(f"the JSON is nested too deeply: the limit is {limits.NESTING} levels. Flatten it")
+    if not line.lstrip().startswith("{"):
+        raise ValueError("this is not a JSON object. Write one {...} per line, with no list or comments around")
     try:
         value = json.loads(line, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
@@ -40,8 +42,6 @@ def parse_object(line: str) -> dict[str, Any]:
         raise ValueError(f"not valid JSON ({problem}). Write one JSON object per line") from None
     except RecursionError:
         raise too_deep from None
-    if not isinstance(value, dict):
-        raise ValueError("this is not a JSON object. Write one {...} per line, with no list around them")
     if is_too_deep(value):
         raise too_deep
     return value

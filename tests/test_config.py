@@ -82,6 +82,8 @@ def test_paths_start_at_the_config(tmp_path):
         ("seed: !!python/name:os.system", "line 1: cannot read"),
         ("seed: 1\n[a]: 1", "line 2: a key is a word"),
         ("seed: 1\nrl: \x07", "line 2: not valid YAML"),
+        ("seed:\xa01\nrl.steps: 2", "no-break spaces"),
+        ("rl:\nseed: 1", "line 1: rl: .*indented under it"),
         ("rl: [1", "not valid YAML"),
         ("- 1", "key: value"),
         ("rl: 3", "line 1: rl"),

@@ -34,5 +34,7 @@ def wrong_value(fault: ErrorDetails) -> str:
     message, given = fault["msg"], fault["input"]
     if fault["type"] == "tuple_type":
         message = "Input should be a list in brackets, such as [a,b]"
+    if fault["type"] == "model_type":
+        message = "Input should be `key: value` lines, indented under it"
     needs_quotes = fault["type"] in ("string_type", "path_type") and given is not None
     return f"{message}, not {given!r:.60}." + " Put it in quotes." * needs_quotes

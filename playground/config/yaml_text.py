@@ -88,7 +88,8 @@ class _Reader:
             raise self.too_deep(0) from None
         else:
             return self.value(root, "", 0) if root else (None, {})
-        raise self.fault(line, f"not valid YAML: {problem}. {self.cure}")
+        cure = "Replace its no-break spaces with plain ones" if "\xa0" in text else self.cure
+        raise self.fault(line, f"not valid YAML: {problem}. {cure}")
 
     def value(self, node: yaml.Node, prefix: str, depth: int) -> tuple[Any, Places]:
         line = node.start_mark.line

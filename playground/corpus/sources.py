@@ -44,10 +44,11 @@ def read_pieces(source: str | Path, field: str = "text") -> Iterator[Piece]:
 def _rows(rows: Iterable[tuple[int, Any]], field: str, place: str) -> Iterator[Piece]:
     for number, row in rows:
         if not (isinstance(row, dict) and isinstance(row.get(field), str)):
-            has = f" It has {', '.join(map(repr, row))}." if isinstance(row, dict) else ""
-            raise InputError(
-                f"{place} {number}: there is no text under {field!r}.{has} `tokenize --field` names another."
+            has = f" It has {', '.join(map(repr, row))}." if isinstance(row, dict) and row else ""
+            cure = (
+                "Fill or remove it." if isinstance(row, dict) and field in row else "`tokenize --field` names another."
             )
+            raise InputError(f"{place} {number}: there is no text under {field!r}.{has} {cure}")
         if text := row[field].encode(errors="replace").decode():  # JSON can hold half a character
             yield Piece(text)
 

@@ -66,7 +66,7 @@ class Mbpp(BaseModel):
         tests = [f"def test_{n}():\n" + textwrap.indent(f"{start}\n\n{c}", "    ") for n, c in enumerate(checks, 1)]
         request = f"{self.text.strip()} Put it in {SOLUTION}. It must pass tests such as this:"
         return Task(
-            id=f"MBPP/{self.task_id}" if self.task_id.isdigit() else self.task_id,
+            id=re.sub(r"\A(\d+)(\.0)?\Z", r"MBPP/\1", self.task_id),  # a table's export writes 7 as 7.0
             prompt=f"{request}\n\n```python\n{checks[0]}\n```",
             files={SOLUTION: ""},
             tests={TESTS: module(["\n".join([*self.test_imports, *imports]), *tests])},

@@ -66,7 +66,7 @@ def test_files_as_people_save_them(source, pack, encoding):
         ("", "is empty"),
         (TEXT + "{", "line 3: not valid JSON"),
         ('{"test": "", "test": ""}', "line 1: the key 'test' appears twice"),
-        (json.dumps([MBPP]), "with no list around them"),
+        (json.dumps([MBPP]), "with no list"),
         ('{"task_id": 1, "completion": ""}', "neither HumanEval's"),
         (TEXT + TEXT, "line 3: the id 'Own/0' comes twice"),
         (json.dumps(MBPP | {"test_list": []}), "in 'test_list'"),
@@ -82,6 +82,11 @@ def test_bad_sources(tmp_path, data, message):
         (tmp_path / "bad").write_bytes(data.encode() if isinstance(data, str) else data)
     with pytest.raises(InputError, match=f"bad.*{message}"):
         import_tasks(tmp_path / "bad")
+
+
+def test_an_id_that_went_through_a_table(source):
+    source.write_text(json.dumps(MBPP | {"task_id": 7.0}))
+    assert import_tasks(source)[0].id == "MBPP/7"
 
 
 def test_only_an_earlier_import_is_replaced(source, tmp_path):

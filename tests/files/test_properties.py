@@ -203,3 +203,14 @@ def test_any_override_is_refused_or_survives_a_dump(file, key, sign, value):
         return
     file.write_text(dump_config(config))
     assert load_config(file) == config
+
+
+@many
+@given(st.data())
+def test_a_damaged_config_is_refused_by_name_or_loads(file, data):
+    text = "pretrain: &a {steps: 5, corpus: [{path: a}]}\nrl:\n  <<: {lr: 1e-3}\n  steps: 010\nstages: [rl]\n"
+    file.write_text(damage(data, text, YAML_PIECES))
+    try:
+        load_config(file)
+    except InputError as error:
+        assert str(error).startswith((str(file), "config:"))

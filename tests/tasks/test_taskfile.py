@@ -1,5 +1,6 @@
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from playground.errors import InputError
 from playground.runs.fingerprint import tasks_hash
-from playground.tasks import Grader, Task, apply_patch, check_new_path, clean_path, load_tasks, overlay, save_tasks
+from playground.tasks import Grader, Task, check_new_path, clean_path, load_tasks, overlay, save_tasks
 
 GOOD = {"id": "a", "prompt": "Fix café\u2028.", "files": {"a.py": "x = 1\r\n"}, "tests": {"test_a.py": "def test(): 0"}}
 
@@ -29,7 +30,7 @@ def test_files_as_people_save_them(tmp_path, encoding, end):
     [
         ('{"id": "b",', "not valid JSON"),
         (f"[{line()}]", "not a JSON object"),
-        ("[" * 100_000, "nested too deeply"),
+        ('{"a":' * 100_000, "nested too deeply"),
         ('{"id": "b", "id": "c"}', "'id' appears twice"),
         (line(), "'a' is already on line 1"),
         (line(FAIL_TO_PASS=[]), "Did you mean 'fail_to_pass'"),
@@ -146,14 +147,19 @@ def test_whatever_is_accepted_can_be_written(tmp_path_factory, paths):
         (root / path).write_text("")
 
 
-def test_the_manuals_example(tmp_path):
+def test_the_manuals_example(tmp_path, monkeypatch, playground, capsys):
     manual = (Path(__file__).parents[2] / "docs/tasks.md").read_text()
-    blocks = {kind: re.search(f"```{kind}\n(.*?)```", manual, re.DOTALL)[1] for kind in ("json", "diff")}
-    (tmp_path / "tasks.jsonl").write_text(blocks["json"])
-    [task] = load_tasks(tmp_path / "tasks.jsonl")
+    shell, python = (re.search(f"```{kind}\n(.*?)```", manual, re.DOTALL)[1] for kind in ("sh", "python"))
+    writing, _, arguments = shell.partition("\nplayground ")
+    monkeypatch.chdir(tmp_path)
+    subprocess.run(["sh", "-ec", writing], check=True)
+    status, out, _ = playground(*arguments.split(), "sandbox.allow_unisolated=true")
+    assert (status, out.split()[-1]) == (0, "Solved.")
+    [task] = load_tasks("data/tasks.jsonl")
     with Grader(trusted=True) as grader:
         assert grader.grade(task, task.workspace()).output in manual
-        assert grader.grade(task, apply_patch(task.workspace(), blocks["diff"])).solved
+    exec(python.replace("Grader()", "Grader(trusted=True)"), {})
+    assert capsys.readouterr().out.split().count("True") == 3
 
 
 @pytest.mark.parametrize(
