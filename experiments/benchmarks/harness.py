@@ -9,6 +9,8 @@ from functools import cache
 import torch
 from profiles import Profile, profile
 
+from playground.model.linear import linear
+
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 Work = Callable[[], object]  # one round. If it returns a float, that is its own measure of the seconds that count
@@ -31,7 +33,11 @@ class Timing:
         memory = "" if self.peak_mib is None else f", {self.peak_mib:.0f} MiB"
         low, high = min(self.seconds), max(self.seconds)
         scale, unit = (1, "s") if self.median >= 1 else (1000, "ms")
-        return f"{scale * self.median:.3g} {unit} ({scale * low:.3g}–{scale * high:.3g}){memory}"
+
+        def show(seconds: float) -> str:
+            return f"{float(f'{scale * seconds:.3g}'):g}"
+
+        return f"{show(self.median)} {unit} ({show(low)}–{show(high)}){memory}"
 
 
 @dataclass
@@ -92,6 +98,6 @@ def timed(work: Work) -> float:
 
 @cache
 def matmul_flops(dtype: torch.dtype = torch.float32) -> float:
-    """The best rate of a large matrix product here."""
+    """The best rate of a large matrix product here, by PyTorch's own kernel or by the one that our layers use."""
     a = torch.randn(2048, 2048, device=DEVICE, dtype=dtype)
-    return 2 * 2048**3 / min(timed(lambda: a @ a) for _ in range(10))
+    return 2 * 2048**3 / min(timed(work) for work in [lambda: a @ a, lambda: linear(a, a)] * 10)

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 import torch
 
-PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm")
+ONEDNN = "mkldnn::_linear_pointwise"  # whose arithmetic the profiler does not count
+PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm", ONEDNN)
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,16 @@ def profile(work: Callable[[], object], device: torch.device, by_operation: bool
     if not changes:
         return None
     peak = torch.cuda.max_memory_allocated() - before if on_gpu else max(accumulate(size for _, size in changes))
-    operations, times = recorded.key_averages() if by_operation else [], Counter[str]()
+    operations, times = recorded.key_averages(group_by_input_shape=True) if by_operation else [], Counter[str]()
     for each in operations:
         times["products" if each.key in PRODUCTS else each.key.removeprefix("aten::")] += each.self_cpu_time_total
     products = [each for each in operations if each.key in PRODUCTS]
     shares = {name: time / times.total() for name, time in times.most_common()}
-    return Profile(peak / 2**20, sum(each.flops for each in products), shares)
+    return Profile(peak / 2**20, sum(map(_flops, products)), shares)
+
+
+def _flops(operation: Any) -> float:
+    if operation.key != ONEDNN:
+        return operation.flops
+    (rows, inputs), (outputs, _) = operation.input_shapes[:2]
+    return 2 * rows * inputs * outputs * operation.count

@@ -17,6 +17,7 @@ from playground.model.attend import Join, attend
 from playground.model.blockwise import Mask
 from playground.model.cache import LayerCache
 from playground.model.layers import Norm
+from playground.model.linear import Linear
 from playground.model.rope import rotate, softmax_scale
 
 LATENT_EPS = 1e-6  # DeepSeek fixes this for the two latent norms, whatever the other norms use
@@ -37,14 +38,14 @@ class Attention(nn.Module):
         super().__init__()
         self.arch = arch
         self.scale = softmax_scale(arch)
-        self.q_down = nn.Linear(arch.hidden, arch.q_rank, bias=False) if arch.q_rank else nn.Identity()
+        self.q_down = Linear(arch.hidden, arch.q_rank) if arch.q_rank else nn.Identity()
         self.q_norm = Norm(arch.q_rank, LATENT_EPS) if arch.q_rank else nn.Identity()
-        self.q_up = nn.Linear(arch.q_rank or arch.hidden, arch.heads * (arch.nope_dim + arch.rope_dim), bias=False)
-        self.kv_down = nn.Linear(arch.hidden, arch.kv_rank + arch.rope_dim, bias=False)
+        self.q_up = Linear(arch.q_rank or arch.hidden, arch.heads * (arch.nope_dim + arch.rope_dim))
+        self.kv_down = Linear(arch.hidden, arch.kv_rank + arch.rope_dim)
         self.kv_norm = Norm(arch.kv_rank, LATENT_EPS)
         # [K_h; V_h] for each head. A bare parameter, because decoding uses its halves apart.
         self.kv_up = nn.Parameter(torch.empty(arch.heads * (arch.nope_dim + arch.v_dim), arch.kv_rank))
-        self.out = nn.Linear(arch.heads * arch.v_dim, arch.hidden, bias=False)
+        self.out = Linear(arch.heads * arch.v_dim, arch.hidden)
 
     def forward(self, x: Tensor, layout: Layout, cache: LayerCache | None = None) -> tuple[Tensor, Tensor | None]:
         """(B, T, H) -> (B, T, H), and the largest logits (B, heads, T) if they are tracked."""

@@ -12,6 +12,7 @@ from playground.model.attend import attend
 from playground.model.attention import Layout
 from playground.model.cache import LayerCache
 from playground.model.layers import Norm
+from playground.model.linear import Linear
 from playground.model.rope import rotate, softmax_scale
 
 
@@ -20,12 +21,12 @@ class GroupedAttention(nn.Module):
         super().__init__()
         self.arch = arch
         self.scale = softmax_scale(arch)
-        self.query = nn.Linear(arch.hidden, arch.heads * arch.head_dim, bias=False)
-        self.key = nn.Linear(arch.hidden, arch.kv_heads * arch.head_dim, bias=False)
-        self.value = nn.Linear(arch.hidden, arch.kv_heads * arch.head_dim, bias=False)
+        self.query = Linear(arch.hidden, arch.heads * arch.head_dim)
+        self.key = Linear(arch.hidden, arch.kv_heads * arch.head_dim)
+        self.value = Linear(arch.hidden, arch.kv_heads * arch.head_dim)
         self.query_norm = Norm(arch.head_dim, arch.norm_eps) if arch.qk_norm else nn.Identity()
         self.key_norm = Norm(arch.head_dim, arch.norm_eps) if arch.qk_norm else nn.Identity()
-        self.out = nn.Linear(arch.heads * arch.head_dim, arch.hidden, bias=False)
+        self.out = Linear(arch.heads * arch.head_dim, arch.hidden)
 
     def forward(self, x: Tensor, layout: Layout, cache: LayerCache | None = None) -> tuple[Tensor, Tensor | None]:
         """(B, T, H) -> (B, T, H), and the largest logits (B, heads, T) if they are tracked."""

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from playground.model.by_hand import differentiable_gradients, is_transformed
+from playground.model.linear import Linear
 
 
 class Norm(nn.RMSNorm):
@@ -64,8 +65,8 @@ class MLP(nn.Module):
 
     def __init__(self, hidden: int, width: int) -> None:
         super().__init__()
-        self.gate_up = nn.Linear(hidden, 2 * width, bias=False)
-        self.down = nn.Linear(width, hidden, bias=False)
+        self.gate_up = Linear(hidden, 2 * width)
+        self.down = Linear(width, hidden)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.down(swiglu(self.gate_up(x)))

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from playground.model.architecture import Architecture
 from playground.model.layers import MLP, swiglu
+from playground.model.linear import linear, suits_onednn
 from playground.model.router import Router, Routing
 
 
@@ -53,11 +54,11 @@ def run_experts(x: Tensor, counts: Tensor, gate_up: Tensor, down: Tensor) -> Ten
         x = x.to(torch.get_autocast_dtype(x.device.type))
     gate_up, down = gate_up.to(x.dtype), down.to(x.dtype)
     # Under expert parallelism a rank may get no tokens. Plain products then still give its experts zero gradients.
-    if len(x) and has_grouped_mm(x.device, x.dtype, *down.shape[1:]):
+    if len(x) and not suits_onednn(x, parts=2 * len(down)) and has_grouped_mm(x.device, x.dtype, *down.shape[1:]):
         ends = counts.cumsum(0, dtype=torch.int32)
         return F.grouped_mm(swiglu(F.grouped_mm(x, gate_up.mT, offs=ends)), down.mT, offs=ends)
     parts = zip(x.split(counts.tolist()), gate_up, down, strict=True)
-    return torch.cat([swiglu(part @ first.T) @ second.T for part, first, second in parts])
+    return torch.cat([linear(swiglu(linear(part, first)), second) for part, first, second in parts])
 
 
 @functools.cache

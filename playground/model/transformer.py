@@ -17,6 +17,7 @@ from playground.model.blockwise import Mask
 from playground.model.cache import Cache, LayerCache
 from playground.model.grouped_attention import GroupedAttention
 from playground.model.layers import MLP, Norm
+from playground.model.linear import Linear
 from playground.model.moe import MoE
 from playground.model.rope import rotations
 from playground.model.router import Router, Routing, sequence_balance
@@ -139,7 +140,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.decoder = Decoder(architecture)
-        self.head = nn.Linear(architecture.hidden, architecture.vocab_size, bias=False)
+        self.head = Linear(architecture.hidden, architecture.vocab_size)
         self._tie()
         if not self.head.weight.is_meta:
             self.init_weights(seed=0)

@@ -5,9 +5,11 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+from playground.model import linear
 from playground.model.architecture import Architecture
 from playground.model.attend import attend, causal_mask
 from playground.model.layers import Norm
+from playground.model.moe import run_experts
 from playground.model.transformer import Transformer
 
 
@@ -39,6 +41,49 @@ def test_attention_has_the_derivatives_of_the_formula(second, length, sequence):
     mask = causal_mask(places % sequence, places // sequence, torch.float64)
     ours = derivatives(lambda q, k, v: attend(q, k, v, mask, 0.3, track_logits=True)[0], inputs, second)
     assert_close(ours, derivatives(lambda q, k, v: (0.3 * q @ k.mT + mask).softmax(-1) @ v, inputs, second))
+
+
+@pytest.fixture
+def onednn(monkeypatch):
+    """As on a CPU where it is faster. The list gains an entry for each product."""
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("This PyTorch has no oneDNN.")
+    products, product = [], linear._product
+    monkeypatch.setattr(linear, "_beats_mkl", lambda: True)
+    monkeypatch.setattr(linear, "_product", lambda *pair: products.append(1) or product(*pair))
+    return products
+
+
+@pytest.mark.parametrize("second", [False, True], ids=["first", "second"])
+@pytest.mark.parametrize("outputs", [5, 300])
+@pytest.mark.parametrize("rows", [(64,), (3, 15)])
+def test_a_wide_layer_has_the_derivatives_of_torchs(onednn, second, outputs, rows):
+    inputs = [torch.randn(*shape, 260).div(16).requires_grad_() for shape in (rows, (outputs,))]
+    ours = derivatives(lambda x, w: linear.linear(x[..., :256], w[:, :256]), inputs, second)
+    theirs = derivatives(lambda x, w: F.linear(x[..., :256], w[:, :256]), inputs, second)
+    assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+    assert onednn
+
+
+def test_a_wide_layer_takes_a_broadcast_gradient_and_an_edit_in_place(onednn):
+    x, weight = torch.randn(32, 256, requires_grad=True), torch.randn(7, 256, requires_grad=True)
+    ours, theirs = (torch.autograd.grad(f(x, weight).add_(1).sum(), (x, weight)) for f in (linear.linear, F.linear))
+    assert_close(ours, theirs)
+    assert len(onednn) == 3
+
+
+def test_wide_experts_have_the_derivatives_of_the_formula(onednn):
+    counts = torch.tensor([0, 3, 190, 64])
+    inputs = [torch.randn(shape).div(8).requires_grad_() for shape in ((257, 256), (4, 16, 256), (4, 256, 8))]
+
+    def formula(x, gate_up, down):
+        chosen = torch.repeat_interleave(counts)
+        gate, up = torch.einsum("nh,nwh->nw", x, gate_up[chosen]).chunk(2, -1)
+        return torch.einsum("nw,nhw->nh", F.silu(gate) * up, down[chosen])
+
+    ours = derivatives(lambda x, *weights: run_experts(x, counts, *weights), inputs, False)
+    assert_close(ours, derivatives(formula, inputs, False), rtol=1e-4, atol=1e-4)
+    assert len(onednn) == 6
 
 
 def test_torch_func_gives_the_models_gradient():
