@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 
 from playground.muon.polar import Coefficients, newton_schulz
 
@@ -42,12 +43,12 @@ def orthogonalise(directions: Sequence[Tensor], methods: Sequence[Method]) -> li
     updates = list(directions)
     for members in _batches(directions, methods):
         method = methods[members[0]]
-        stacks = [directions[i].reshape(-1, *method.shape) for i in members]
-        batch = torch.cat(stacks) if len(stacks) > 1 else stacks[0]  # (blocks, m, n)
+        parts = [directions[i] for i in members]
+        batch = _flatten_dense_tensors(parts).view(-1, *method.shape)  # (blocks, m, n)
         batch = newton_schulz(batch, method.coefficients, method.steps, method.dtype)
         batch *= ADAMW_RMS * math.sqrt(max(method.shape))
-        for i, stack in zip(members, batch.split([stack.shape[0] for stack in stacks]), strict=True):
-            updates[i] = stack.reshape(directions[i].shape)
+        for i, update in zip(members, _unflatten_dense_tensors(batch.flatten(), parts), strict=True):
+            updates[i] = update
     return updates
 
 

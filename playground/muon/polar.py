@@ -79,9 +79,10 @@ def newton_schulz(
 def _normalise(x: Tensor) -> Tensor:
     """X / ‖X‖ for each matrix, with no epsilon, which would make small matrices differ from large ones."""
     # With the largest entry at 1 the sum of squares cannot overflow or vanish, and the norm is 0 or at least 1.
-    largest = x.abs().amax(dim=(1, 2), keepdim=True)
+    largest = torch.maximum(x.amax(dim=(1, 2), keepdim=True), -x.amin(dim=(1, 2), keepdim=True))
     x = x / largest.masked_fill(largest == 0, 1)
-    return x / torch.linalg.matrix_norm(x, keepdim=True).clamp(min=1)
+    norm = torch.linalg.matrix_norm(x, keepdim=True).clamp(min=1)
+    return x / norm if x.requires_grad else x.div_(norm)
 
 
 def _iterate(x: Tensor, polynomials: list[Quintic], tall: bool) -> Tensor:
