@@ -12,7 +12,8 @@ import torch
 from playground import load_config
 from playground.local import local
 from playground.parallel import World
-from playground.parallel.sharding import build_optimizer, empty_model
+from playground.parallel.optimizers import optimizer_for
+from playground.parallel.sharding import empty_model
 
 
 def main(out: str, *overrides: str) -> None:
@@ -20,7 +21,7 @@ def main(out: str, *overrides: str) -> None:
     world = World.launched(config)
     model = empty_model(config.model.architecture, world)
     model.init_weights(config.seed)
-    optimizer = build_optimizer(model, config.optimizer, world)
+    optimizer = optimizer_for(model, config, world)
     for parameter in model.parameters():
         parameter.grad = torch.zeros_like(parameter)
         local(parameter.grad).normal_()

@@ -12,16 +12,21 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 from torch.distributed.tensor.debug import _clear_sharding_prop_cache
+from torch.optim import Optimizer
 from torch.testing._internal.distributed.fake_pg import FakeStore
+from torch.utils._pytree import tree_leaves
 
 from playground.config import Config
+from playground.errors import InputError
 from playground.local import local
 from playground.model.architecture import Architecture
+from playground.muon import Muon
 from playground.muon.blocks import block_shape
 from playground.muon.sharded import Cut
 from playground.parallel.costs import count_parameters
 from playground.parallel.layout import Layout, check_layout
-from playground.parallel.sharding import build_optimizer, empty_model
+from playground.parallel.optimizers import optimizer_for
+from playground.parallel.sharding import empty_model
 from playground.parallel.world import Meshes, World
 
 GIB = 2**30
@@ -90,7 +95,7 @@ class Planner:
     def __init__(self, config: Config, arch: Architecture, world: World) -> None:
         self.config, self.arch, self.gpus, self.layout = config, arch, world.size, Layout.of(config)
         self.model = empty_model(arch, world)
-        self.optimizer = build_optimizer(self.model, config.optimizer, world)
+        self.optimizer = _with_state(optimizer_for(self.model, config, world))
         self.width = 2 if world.precision == "bf16" else FP32  # of a number in compute
 
         shapes = {
@@ -105,7 +110,7 @@ class Planner:
         return {
             "weights": weights,
             "gradients": weights,
-            "optimizer": _bytes(tensor for state in self.optimizer.state.values() for tensor in state.values()),
+            "optimizer": _bytes(filter(torch.is_tensor, tree_leaves(list(self.optimizer.state.values())))),
             "teacher": weights if rl and self.config.feedback.weight else 0,
             "reference": weights if rl and self.config.rl.kl_weight else 0,
         }
@@ -158,8 +163,8 @@ class Planner:
         }
 
     def _muon_parameters(self) -> list[tuple[Any, dict[str, Any]]]:
-        groups = [group for group in self.optimizer.param_groups if group["algorithm"] == "muon"]
-        return [(parameter, group) for group in groups for parameter in group["params"]]
+        groups = self.optimizer.param_groups if isinstance(self.optimizer, Muon) else []
+        return [(parameter, group) for group in groups if group["algorithm"] == "muon" for parameter in group["params"]]
 
     def _step(self, sequences: int, length: int) -> Step:
         cp = self.layout.cp
@@ -199,6 +204,19 @@ def _pretend(config: Config, gpus: int) -> Iterator[World]:
     finally:
         dist.destroy_process_group()
         _clear_sharding_prop_cache()  # or the next plan's tensors would be handed these meshes, whose groups are gone
+
+
+def _with_state(optimizer: Optimizer) -> Optimizer:
+    """Most optimizers make their state in their first step."""
+    if not optimizer.state:
+        for parameter in (each for group in optimizer.param_groups for each in group["params"]):
+            parameter.grad = torch.empty_like(parameter)
+        try:
+            optimizer.step()
+        except (RuntimeError, NotImplementedError) as error:
+            problem = f"its state cannot be counted, since it does not step on tensors without values ({error})"
+            raise InputError(f"optimizer.algorithm: {problem}. Plan with muon or adamw instead.") from None
+    return optimizer
 
 
 def _muon_traffic(parameter: Any, group: dict[str, Any]) -> float:

@@ -32,6 +32,16 @@ def test_kimi_fits_on_1024_gpus_and_not_on_8(experiments):
     assert "does NOT fit" in describe(small)
 
 
+@pytest.mark.parametrize("gpus", [1, 8])
+@pytest.mark.parametrize(("name", "copies"), [("SGD", 0), ("RMSprop", 1), ("AdamW", 2)])
+def test_state_that_an_optimizer_makes_in_its_first_step_is_counted(experiments, gpus, name, copies):
+    overrides = [f"optimizer.algorithm=torch.optim:{name}", f"parallel.ep={gpus}", f"parallel.dense_shard={gpus}"]
+    result = planned(experiments / "toy.yaml", gpus, *overrides)
+    held = result["counted_gib"]
+    assert held["optimizer"] == pytest.approx(copies * held["weights"], rel=0.01)
+    assert result["estimated_traffic_gib"]["muon"] == 0
+
+
 def test_the_longest_sequences_set_the_peak_whichever_step_is_largest(experiments):
     assert not planned(experiments / "cluster/node.yaml", 8, "pretrain={sequence_length: 131072, sequences: 8}")["fits"]
 
