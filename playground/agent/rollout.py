@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,6 +27,7 @@ from playground.parallel.sharding import inference
 from playground.plugins import Loaded, load, load_all
 from playground.seeds import seed_at
 from playground.tasks import Grader, Task
+from playground.threads import thread_pool
 
 log = logging.getLogger(__name__)
 
@@ -191,9 +192,13 @@ class Agent:
                     seed=seed_at(seeds[index], len(request.episode.turns)),
                 )
 
-        graders = ThreadPoolExecutor(self.config.sandbox.workers)  # grading overlaps sampling
-        spared = self.config.sandbox.workers if score and self.uses_grader else 0
-        with _sparing_cores(spared, model), graders, self.world.autocast(), inference(model, keep_gathered=True):
+        workers = self.config.sandbox.workers
+        with (
+            _sparing_cores(workers if score and self.uses_grader else 0, model),
+            thread_pool(workers) as graders,  # grading overlaps sampling
+            self.world.autocast(),
+            inference(model, keep_gathered=True),
+        ):
             sampler = Sampler(model, self.config.parallel.micro_batch_tokens)
             while self.world.any(bool(waiting or playing)):  # a model call is a collective, so ranks tick together
                 while waiting and len(playing) < self.config.parallel.rollouts:

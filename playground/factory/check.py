@@ -1,13 +1,14 @@
 """Verifies tasks: the solution passes, doing nothing fails, and the workspace does not give the answer away."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from playground.errors import InputError
 from playground.factory.leaks import Leak, find_leaks
 from playground.factory.reference import edits, with_bodies
+from playground.sandbox import SandboxError
 from playground.tasks import FINAL_MESSAGE, Grader, Task, Verdict, overlay
+from playground.threads import thread_pool
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def check_task(task: Task, grader: Grader) -> Review:
 
 def check_tasks(tasks: Sequence[Task], grader: Grader) -> Iterator[Review]:
     """`check_task` on each, in order, with all the grader's workers."""
-    with ThreadPoolExecutor(grader.workers) as pool:
+    with thread_pool(grader.workers) as pool:
         yield from pool.map(lambda task: check_task(task, grader), tasks)
 
 
@@ -43,7 +44,11 @@ def problems(task: Task, grader: Grader) -> Iterator[str]:
     workspace = task.workspace()
 
     def grade(changes: Mapping[str, str | None]) -> Verdict:
-        return grader.grade(task, overlay(workspace, changes), changes.get(FINAL_MESSAGE) or "")
+        try:
+            return grader.grade(task, overlay(workspace, changes), changes.get(FINAL_MESSAGE) or "")
+        except SandboxError:
+            grader.check([task])  # it may be this task alone that lacks pytest or a program
+            raise
 
     if task.solution and not (verdict := grade(task.solution)).solved:
         grader.check([task])  # a missing program is the better explanation

@@ -17,7 +17,8 @@ def read_changes(root: str, given: dict[str, bytes], wanted: str, limits: dict) 
 
     `dropped` names the other new files, and all that is neither a regular file nor a folder.
     """
-    is_regular, is_wanted = dict(entries_of(root)), re.compile(wanted, re.DOTALL).fullmatch
+    is_regular = {path: entry.is_file(follow_symlinks=False) for path, entry in walk(root) if path[-1] != "/"}
+    is_wanted = re.compile(wanted, re.DOTALL).fullmatch
     present = set(filter(is_regular.get, is_regular))
     dropped = sorted(path for path in is_regular if path not in present or not (path in given or is_wanted(path)))
     changes: dict[str, bytes | None] = dict.fromkeys(sorted(given.keys() - present))
@@ -37,14 +38,14 @@ def read_changes(root: str, given: dict[str, bytes], wanted: str, limits: dict) 
     return {"changes": changes, "changes_cut": cut, "dropped": dropped}
 
 
-def entries_of(root: str) -> Iterator[tuple[str, bool]]:
-    """The path of all but folders, and whether it is a regular file."""
+def walk(root: str) -> Iterator[tuple[str, os.DirEntry]]:
+    """All that lies under `root`, by its relative path. A folder's ends in a slash. `os.walk` would overflow."""
     folders = [] if os.path.islink(root) else [""]  # noqa: PTH114
     while folders:
         folder = folders.pop()
         with contextlib.suppress(OSError), os.scandir(f"{root}/{folder}") as entries:  # unreadable, or too deep
             for entry in entries:
+                path = folder + entry.name
                 if entry.is_dir(follow_symlinks=False):
-                    folders.append(f"{folder}{entry.name}/")
-                else:
-                    yield folder + entry.name, entry.is_file(follow_symlinks=False)
+                    folders.append(path := f"{path}/")
+                yield path, entry

@@ -18,6 +18,7 @@ from typing import Any, Literal, Self
 from playground.sandbox import linux, worker
 
 GRACE = 120  # seconds that a worker may take to start, or beyond a job's own limit, before it counts as hung
+KILLED = (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGKILL, 128 + signal.SIGTERM)  # as we and as a shell see it
 
 # Makes a package of each folder without running its __init__.py, which would need our dependencies.
 BOOTSTRAP = """
@@ -45,12 +46,13 @@ class Limits:
     may_reserve: bool = False  # limit only writable memory: the JVM and Node reserve gigabytes that they never touch
     changed_mb: int = 16  # of the changed files that are brought back, together
     changed_files: int = 2000
+    disk_mb: int = 2048  # all that is in its folder
 
 
 @dataclass(frozen=True)
 class Result:
     status: int  # the exit status, or minus the signal
-    exceeded: Literal["time", "memory", "process"] | None
+    exceeded: Literal["time", "memory", "process", "disk"] | None
     output: str  # the start of standard output and error
     output_cut: bool
     report: bytes  # what the program wrote to its report descriptor
@@ -58,6 +60,11 @@ class Result:
     changes: dict[str, bytes | None] = field(default_factory=dict)  # those asked for; None for a deleted file
     changes_cut: bool = False
     dropped: list[str] = field(default_factory=list)  # links, and new files that were not asked for
+
+    @property
+    def was_killed(self) -> bool:
+        """By the code itself or from outside, as when memory runs out or a scheduler pre-empts. We cannot tell."""
+        return self.status in KILLED and not self.exceeded
 
 
 @functools.cache
@@ -102,12 +109,14 @@ class Sandbox:
         """Run the program among `files`, whose paths must be clean and relative. `request` is plain data.
 
         `collect` is a regular expression for the paths whose changes are brought back.
+        If the worker fails or the job is killed, the job runs once more, and that second ending stands.
         """
         job = {"files": dict(files), "request": request, "limits": vars(limits), "collect": collect}
         chosen = self._idle.get()
         try:
-            with contextlib.suppress(SandboxError):  # a worker that was killed from outside is replaced once
-                return chosen.run(job)
+            with contextlib.suppress(SandboxError):
+                if not (result := chosen.run(job)).was_killed:
+                    return result
             return chosen.run(job)
         finally:
             self._idle.put(chosen)
@@ -147,7 +156,8 @@ class Worker:
             last_words = self.stop()
             worker.remove(folder)
             if isinstance(error, OSError | EOFError | ValueError):
-                raise SandboxError(f"A sandbox worker ({self.command[0]}) failed: {last_words or error}") from error
+                reason = error if isinstance(error, TimeoutError) else last_words or error
+                raise SandboxError(f"A sandbox worker ({self.command[0]}) failed: {reason}") from error
             raise
 
     def start(self) -> subprocess.Popen[bytes]:
@@ -155,6 +165,7 @@ class Worker:
             "PATH": ":".join(map(str, [Path(self.command[0]).parent, *self.programs, "/usr/local/bin:/usr/bin:/bin"])),
             "LANG": "C.UTF-8",
             "TZ": "UTC",
+            "TMPDIR": str(temporary_root()),
             "PYTHONHASHSEED": "0",
             "PYTHONUTF8": "1",
             "PYTHONUNBUFFERED": "1",
@@ -170,7 +181,7 @@ class Worker:
         )
 
     def stop(self) -> str:
-        """End the process and whatever it left running. Returns the last line of its errors."""
+        """End the process and whatever it left running. Returns why it ended, as far as we know."""
         process, self.process = self.process, None
         if process is None:
             return ""
@@ -183,8 +194,10 @@ class Worker:
                 os.killpg(os.getpgid(pid), signal.SIGKILL)
         assert process.stderr
         with contextlib.suppress(BrokenPipeError), process:
-            errors = process.stderr.read()
-        return errors.decode(errors="replace").strip().rpartition("\n")[2]
+            errors = process.stderr.read().decode(errors="replace").strip()
+        if process.returncode == -signal.SIGKILL:
+            return "it was killed"
+        return errors.rpartition("\n")[2] or f"it ended with status {process.returncode}"
 
     def close(self) -> None:
         self.closed = True
@@ -202,4 +215,7 @@ def answer(process: subprocess.Popen[bytes], seconds: float) -> Any:
 
 @functools.cache
 def temporary_root() -> Path:
-    return Path(tempfile.gettempdir()).resolve()
+    try:
+        return Path(tempfile.gettempdir()).resolve()
+    except OSError as error:
+        raise SandboxError(error.strerror) from error

@@ -1,6 +1,6 @@
 """The warm worker. For each job it writes a folder, forks a confined child, watches it, and clears everything away."""
 
-# ruff: noqa: PTH102, PTH103, PTH123 (pathlib is slow in a fresh fork)
+# ruff: noqa: PTH102, PTH103, PTH120, PTH123 (pathlib is slow in a fresh fork)
 from __future__ import annotations
 
 import contextlib
@@ -18,12 +18,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
-from . import landlock, linux, seccomp
+from . import disk, landlock, linux, seccomp
 from .changes import PROGRAM_STARTS, read_changes
 
 TICK = 0.01  # seconds between looks at a running job
+PAUSE = 1.0  # a longer gap between two looks means that the machine was suspended, which is not the job's time
 REPORT_BYTES = 64 << 20
-STARTED = b"+"  # the child's first byte, which tells a failure of ours from one of the code that it runs
 
 
 def send(stream: IO[bytes], message: Any) -> None:
@@ -77,7 +77,9 @@ def serve(program: str, isolated: bool, abi: int | None, parent: int, software: 
         send(results, "ready")
         while os.getppid() == parent:  # a fork of the parent can hold the pipe open after its death
             if select.select([jobs], [], [], 1)[0]:
-                send(results, run(receive(jobs), main, confine, parent))
+                result = run(job := receive(jobs), main, confine, parent)
+                disk.require_room(os.path.dirname(job["folder"]))  # the job's files have gone, so it is not to blame
+                send(results, result)
 
 
 def run(job: dict, main: Callable, confine: Callable[[str], None], parent: int) -> dict:
@@ -87,19 +89,25 @@ def run(job: dict, main: Callable, confine: Callable[[str], None], parent: int) 
         write_files(f"{folder}/work", job["files"])
         os.environ["HOME"] = os.environ["TMPDIR"] = folder  # before the fork, where it is cheaper
         output, output_end = os.pipe()
+        os.set_blocking(output, False)  # the code can open /dev/stdout, and take what we were about to read
+        started, started_end = os.pipe()  # closed before the code runs, so it cannot pass its failure off as ours
         # A file, since each write to a pipe would wake us; in memory, where a full disk cannot lose a result.
         if hasattr(os, "memfd_create"):
             report = os.memfd_create("report")
         else:
             report = os.open(f"{folder}/report", os.O_RDWR | os.O_CREAT)
+        usage = disk.Usage(folder)
         pid = os.fork()
         if pid == 0:
-            child(job, main, confine, output_end, report)
+            child(job, main, confine, output_end, started_end, report)
         os.close(output_end)
-        result = watch(pid, output, job["limits"], parent)
+        os.close(started_end)
+        result = watch(pid, output, job["limits"], usage, parent)
+        if not os.read(started, 1) and not result["exceeded"]:
+            raise RuntimeError(f"could not confine a process: {result['output'] or result['status']}")
         result["report"] = os.pread(report, min(os.fstat(report).st_size, REPORT_BYTES), 0)
-        os.close(output)
-        os.close(report)
+        for descriptor in (output, started, report):
+            os.close(descriptor)
         if wanted := job.get("collect"):
             result.update(read_changes(f"{folder}/work", job["files"], wanted, job["limits"]))
         return result
@@ -126,7 +134,9 @@ def remove(folder: str) -> None:
             os.spawnlp(os.P_WAIT, "rm", "rm", "-rf", folder)
 
 
-def child(job: dict, main: Callable, confine: Callable[[str], None], output: int, report: int) -> NoReturn:
+def child(
+    job: dict, main: Callable, confine: Callable[[str], None], output: int, started: int, report: int
+) -> NoReturn:
     status = 1
     try:
         folder, limits = job["folder"], job["limits"]
@@ -141,10 +151,10 @@ def child(job: dict, main: Callable, confine: Callable[[str], None], output: int
         set_limit(resource.RLIMIT_FSIZE, limits["file_mb"] << 20)
         os.chdir(f"{folder}/work")
         confine(folder)
+        os.write(started, b"+")
         os.dup2(report, 3)
         os.dup2(1, 4)  # the pipe's closing means that we have ended, so hold it open even if the code redirects
         os.closerange(5, 1024)  # above all, the worker's line to the parent
-        os.write(1, STARTED)
         main(job["request"], 3)
         status = 0
     except BaseException as error:
@@ -159,26 +169,29 @@ def set_limit(kind: int, value: int) -> None:
     resource.setrlimit(kind, (value, value))
 
 
-def watch(pid: int, output: int, limits: dict, parent: int) -> dict:
+def watch(pid: int, output: int, limits: dict, usage: disk.Usage, parent: int) -> dict:
     """Collect what the child prints until it ends or passes a limit, then end its whole process group."""
-    kept, room = bytearray(), len(STARTED) + limits["output_bytes"]
+    kept, room = bytearray(), limits["output_bytes"]
     exceeded, ended, status = None, 0, 0
 
     def read(wait: float) -> bool:
         """False once every writer has gone."""
         if not select.select([output], [], [], wait)[0]:
             return True
-        data = os.read(output, 1 << 16)
+        try:
+            data = os.read(output, 1 << 16)
+        except BlockingIOError:
+            return True
         kept.extend(data[: room + 1 - len(kept)])  # one byte over marks a cut
         return bool(data)
 
-    start = looked = time.monotonic()
+    seconds, looked = 0.0, time.monotonic()
     try:
         while not (ended or exceeded) and os.getppid() == parent and read(TICK):
-            if time.monotonic() - looked >= TICK:
-                looked = time.monotonic()
+            if (gap := time.monotonic() - looked) >= TICK:
+                seconds, looked = seconds + min(gap, PAUSE), looked + gap
                 ended, status = os.waitpid(pid, os.WNOHANG)
-                exceeded = None if ended else limit_exceeded(pid, looked - start, limits)
+                exceeded = None if ended else limit_exceeded(pid, seconds, usage, limits)
     finally:
         if not ended:
             os.kill(pid, signal.SIGKILL)  # it may not have made its group yet
@@ -190,21 +203,21 @@ def watch(pid: int, output: int, limits: dict, parent: int) -> dict:
             while True:
                 os.waitpid(-pid, 0)
     read(0)
-    if not kept.startswith(STARTED) and not exceeded:
-        raise RuntimeError(f"could not confine a process: {kept.decode(errors='replace')}")
     return {
         "status": -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status),
         "exceeded": exceeded,
-        "output": kept[len(STARTED) : room].decode(errors="replace"),
+        "output": kept[:room].decode(errors="replace"),
         "output_cut": len(kept) > room,
     }
 
 
-def limit_exceeded(group: int, seconds: float, limits: dict) -> str | None:
+def limit_exceeded(group: int, seconds: float, usage: disk.Usage, limits: dict) -> str | None:
     """RLIMIT_NPROC is void for root and counts the user's other processes, so we count for ourselves."""
     processes = list(linux.members(group, os.getpgid))
     if sum(threads for _, threads, _ in processes) > limits["processes"]:
         return "process"
     if sum(resident for _, _, resident in processes) > limits["memory_mb"] << 20:
         return "memory"
+    if usage.exceeds(limits["disk_mb"] << 20):
+        return "disk"
     return "time" if seconds > limits["seconds"] else None

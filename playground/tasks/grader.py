@@ -1,37 +1,31 @@
 """Runs a task's tests on an agent's files, in the sandbox."""
 
-import secrets
 import shutil
-import signal
 import sys
-import threading
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from playground import sandbox
 from playground.errors import InputError
-from playground.sandbox import Limits, Result, Sandbox, SandboxError
+from playground.sandbox import Limits, Result, SandboxError
 from playground.tasks import junit
 from playground.tasks.cache import Cache
+from playground.tasks.jobs import Jobs
 from playground.tasks.lint import Finding, Linter
 from playground.tasks.naive import naive_files, naive_pytest, naive_verdict
 from playground.tasks.plan import Plan, plan_grading
 from playground.tasks.runners import plain
-from playground.tasks.runners.report import read_report
 from playground.tasks.shell import MAX_COMMAND_BYTES, SHELL, WORTH_KEEPING, ShellResult, programs_of, shell_result
 from playground.tasks.task import Task
 from playground.tasks.verdict import Verdict, judge
 from playground.tasks.workspace import Files, clean_path, digest, folders_of, overlay, to_bytes
 
 FINAL_MESSAGE = "final_message.txt"
-RUNNERS = Path(__file__).parent / "runners"
 
 
 class Grader:
-    """Thread-safe. `python` and `timeout` override each task's own.
+    """Thread-safe. `python` and `timeout` override each task's own. Its own failures raise SandboxError.
 
     Where code cannot be isolated, it runs only with `allow_unisolated` (the user's consent) or `trusted` (the toy
     world, whose model is too small to do harm).
@@ -49,21 +43,25 @@ class Grader:
     ) -> None:
         self.may_run_unisolated = allow_unisolated or trusted
         self.python, self.timeout, self.memory_mb, self.workers = python, timeout, memory_mb, workers
-        self._isolated: bool | None = None
-        self._sandboxes: dict[tuple[str, str], Sandbox] = {}
+        self._jobs = Jobs(self.may_run_unisolated, workers)
         self._linter = Linter(workers)
         self._verdicts: Cache[Verdict] = Cache()
-        self._lock = threading.RLock()
 
     def check(self, tasks: Iterable[Task]) -> None:
-        """Raise InputError now if grading any of `tasks` would fail later."""
-        self._isolate()
+        """Raise now if grading any of `tasks` would fail later: InputError, or SandboxError if no task is to blame."""
+        self._jobs.isolate()
         needs = {(self._interpreter(task), task.command and tuple(programs_of(task.command))): task for task in tasks}
         for (python, _), task in needs.items():
-            if task.command:
-                self._check_programs(task, programs_of(task.command))
-            else:
-                self._check_pytest(task, python)
+            try:
+                self._try_out(task)
+            except SandboxError as error:
+                self._jobs.try_machine()
+                if task.command:
+                    problem = f"{error}. Install it in /usr, in /usr/local or beside the task's `python`"
+                else:
+                    cure = "Install pytest in that environment, or name another `python`"
+                    problem = f"{python} cannot run tests. {error}. {cure}"
+                raise InputError(f"Task {task.id!r}: {problem}.") from None
 
     def grade(self, task: Task, files: Files, message: str = "", *, naive: bool = False) -> Verdict:
         """Judge the agent's `files` and final `message` by the task's own tests.
@@ -95,16 +93,15 @@ class Grader:
         if "\0" in command or len(to_bytes(command)) > MAX_COMMAND_BYTES:
             return ShellResult("the command is too long, or holds a null character", 126, files, timed_out=False)
         arguments = [SHELL, "-c", command.encode(errors="replace").decode()]
-        return shell_result(self._execute(task, files, arguments, WORTH_KEEPING), files)
+        return shell_result(self._execute(task, files, arguments, WORTH_KEEPING, needs=None), files)
 
     def lint(self, files: Files) -> list[Finding]:
         """ruff's findings in the Python files among `files`, by path and line."""
         return self._linter.lint(files)
 
     def close(self) -> None:
-        with self._lock:
-            for each in [*self._sandboxes.values(), self._linter.sandbox]:
-                each.close()
+        self._jobs.close()
+        self._linter.sandbox.close()
 
     def __enter__(self) -> Self:
         return self
@@ -112,21 +109,13 @@ class Grader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _check_programs(self, task: Task, programs: list[str]) -> None:
-        for program in programs:
-            if self.shell(task, {}, f"command -v {program}").status:
-                cure = "Install it in /usr, in /usr/local or beside the task's `python`"
-                raise InputError(f"Task {task.id!r}: its command needs {program!r}, which the sandbox lacks. {cure}.")
-
-    def _check_pytest(self, task: Task, python: str) -> None:
-        runner = "plain" if python == sys.executable else "with_pytest"  # our own has pytest, so spare the import
-        files, limits = {"test_it.py": b"def test_it(): pass"}, Limits(memory_mb=self.memory_mb)
-        try:
-            if not (verdict := self._run(python, runner, files, Plan(list(files)), limits)[1]).solved:
-                raise SandboxError(f"An empty test did not pass in {self.memory_mb} MB: {verdict.output}")
-        except SandboxError as error:
-            cure = "Install pytest in that environment, or name another `python`"
-            raise InputError(f"Task {task.id!r}: {python} cannot run tests. {error}. {cure}.") from None
+    def _try_out(self, task: Task) -> None:
+        """Raise SandboxError if what the task's tests need does not work. None of its code runs."""
+        python = self._interpreter(task)
+        if task.command:
+            self._jobs.try_programs(python, programs_of(task.command), self.memory_mb)
+        else:  # our own interpreter has pytest, so spare the import
+            self._jobs.try_tests(python, "plain" if python == sys.executable else "with_pytest", self.memory_mb)
 
     def _for_grading(self, task: Task, files: Files, message: str) -> Files:
         return overlay(task.with_edits(files), {**task.tests, FINAL_MESSAGE: message})
@@ -144,8 +133,11 @@ class Grader:
         arguments = [SHELL, "-c", task.command] if task.command else naive_pytest(targets)
 
         def run() -> tuple[Result, Verdict]:
-            result = self._execute(task, files, arguments, junit.XML_FILES, stdout_is_report=True)
-            return result, naive_verdict(result, list(junit.read_records(result, files)))
+            result = self._execute(task, files, arguments, junit.XML_FILES, programs_of(task.command or ""))
+            records = list(junit.read_records(result, files))
+            if result.status and not records:  # as when there is no pytest
+                self._try_out(task)
+            return result, naive_verdict(result, records)
 
         return self._remembered(task, files, ("naive", arguments), run)
 
@@ -154,8 +146,8 @@ class Grader:
         files = {path: text for path, text in files.items() if path in task.tests or not junit.is_report(path, text)}
 
         def run() -> tuple[Result, Verdict]:
-            arguments = [SHELL, "-c", task.command or ""]
-            result = self._execute(task, files, arguments, junit.XML_FILES, stdout_is_report=True)
+            command = task.command or ""
+            result = self._execute(task, files, [SHELL, "-c", command], junit.XML_FILES, programs_of(command))
             records, required = junit.as_listed(list(junit.read_records(result, files)), wanted)
             return result, judge(replace(result, output=junit.without_report(result)), required, listed, records)
 
@@ -165,10 +157,10 @@ class Grader:
         def run() -> tuple[Result, Verdict]:
             python, contents, limits = self._interpreter(task), contents_of(files), self._limits(task)
             if (paths := plain.test_files(contents, plan.paths)) is not None:
-                result, verdict = self._run(python, "plain", contents, replace(plan, paths=paths), limits)
+                result, verdict = self._jobs.test(python, "plain", contents, replace(plan, paths=paths), limits)
                 if result.status != plain.NEEDS_PYTEST:
                     return result, verdict
-            return self._run(python, "with_pytest", contents, plan, limits)
+            return self._jobs.test(python, "with_pytest", contents, plan, limits)
 
         return self._remembered(task, files, plan, run)
 
@@ -176,23 +168,14 @@ class Grader:
         key = digest(files, repr((self._interpreter(task), self._limits(task).seconds, how)))
         if (verdict := self._verdicts.get(key)) is None:
             result, verdict = run()
-            if not result.exceeded and result.status != -signal.SIGKILL:  # those may be the machine's doing
+            if not (result.exceeded or result.was_killed):  # those may be the machine's doing
                 self._verdicts.put(key, verdict)
         return replace(verdict, tests=dict(verdict.tests))
 
-    def _run(
-        self, python: str, runner: str, files: dict[str, bytes], plan: Plan, limits: Limits
-    ) -> tuple[Result, Verdict]:
-        key = secrets.token_bytes(16)
-        result = self._sandbox(python, runner).run(files, vars(plan) | {"key": key}, limits)
-        return result, judge(result, plan.wanted, plan.listed, read_report(result.report, key))
-
-    def _execute(
-        self, task: Task, files: Files, arguments: list[str], collect: str, stdout_is_report: bool = False
-    ) -> Result:
-        request = {"arguments": arguments, "memory_mb": self.memory_mb, "stdout_is_report": stdout_is_report}
-        limits = replace(self._limits(task), may_reserve=True)
-        return self._sandbox(self._interpreter(task), "command").run(contents_of(files), request, limits, collect)
+    def _execute(self, task: Task, files: Files, arguments: list[str], collect: str, needs: list[str] | None) -> Result:
+        return self._jobs.execute(
+            self._interpreter(task), contents_of(files), arguments, self._limits(task), collect, needs
+        )
 
     def _limits(self, task: Task) -> Limits:
         return Limits(seconds=self.timeout or task.timeout or Limits.seconds, memory_mb=self.memory_mb)
@@ -203,30 +186,6 @@ class Grader:
         if not (found := shutil.which(python)):
             raise InputError(f"Task {task.id!r}: no interpreter {str(python)!r}. Set `python` to one that has pytest.")
         return str(Path(found).absolute())
-
-    def _sandbox(self, python: str, runner: str) -> Sandbox:
-        with self._lock:
-            if (python, runner) not in self._sandboxes:
-                self._sandboxes[python, runner] = Sandbox(
-                    RUNNERS / f"{runner}.py",
-                    python=python,
-                    isolated=self._isolate(),
-                    workers=self.workers,
-                    software=sandbox.toolchains() if runner == "command" else (),
-                )
-            return self._sandboxes[python, runner]
-
-    def _isolate(self) -> bool:
-        with self._lock:
-            if self._isolated is None:
-                if problem := sandbox.isolation_problem():
-                    fact = f"This machine cannot isolate model-written code: {problem}."
-                    if not self.may_run_unisolated:
-                        cure = "To run it with access to your files and network, set sandbox.allow_unisolated=true."
-                        raise InputError(f"{fact} {cure}")
-                    warnings.warn(f"{fact} It runs under resource limits alone.", stacklevel=1)
-                self._isolated = not problem
-            return self._isolated
 
 
 def checked(files: Files) -> Files:

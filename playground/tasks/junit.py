@@ -9,8 +9,7 @@ from playground.tasks.verdict import Record, without_places
 from playground.tasks.workspace import to_bytes
 
 XML_FILES = r".*\.xml"
-# Outermost first: a document may be printed among other text, and suites may be nested.
-PRINTED = re.compile(rb"(<\?xml[^>]*>\s*)?(<testsuites\b.*?</testsuites>|<testsuite\b.*</testsuite>)", re.DOTALL)
+OPENING = re.compile(rb"(?:<\?xml[^<>]*>\s*)?(<testsuite(s?)\b)")
 OUTCOMES = {"error": "error", "failure": "failed", "skipped": "skipped"}
 
 
@@ -20,7 +19,7 @@ def is_report(path: str, content: str | bytes) -> bool:
 
 def read_records(result: Result, files: Container[str]) -> Iterator[Record]:
     """From every XML file that the command wrote, and from its standard output."""
-    documents = [*filter(None, result.changes.values()), *(match[2] for match in PRINTED.finditer(result.report))]
+    documents = [*filter(None, result.changes.values()), *split_printed(result.report)[0]]
     for case in (case for document in documents for case in cases(document)):
         group, name = (without_places(case.get(key, ""), result.folder) for key in ("classname", "name"))
         test = f"{group}::{name}" if group else name
@@ -30,11 +29,28 @@ def read_records(result: Result, files: Container[str]) -> Iterator[Record]:
             yield test, "missing" if name in files else "passed", ""
 
 
+def split_printed(printed: bytes) -> tuple[list[bytes], bytes]:
+    """The outermost documents in a command's output, and the text around them.
+
+    A single pattern would take quadratic time on tags that are never closed, and no limit holds out here.
+    """
+    documents, around, done = [], [], 0
+    last = {plural: printed.rfind(b"</testsuite%b>" % plural) for plural in (b"s", b"")}
+    for opening in OPENING.finditer(printed):
+        if opening.start() >= done and opening.end() <= last[plural := opening[2]]:
+            closing = b"</testsuite%b>" % plural
+            end = printed.find(closing, opening.end()) if plural else last[plural]  # single suites may be nested
+            around.append(printed[done : opening.start()])
+            done = end + len(closing)
+            documents.append(printed[opening.start(1) : done])
+    return documents, b"".join([*around, printed[done:]])
+
+
 def cases(document: bytes) -> list[ElementTree.Element]:
     if b"<!ENTITY" in document:  # these can expand without bound
         return []
     # Runners copy colour codes into messages, though XML forbids them. Several suites may follow one another.
-    body = re.sub(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]|<\?xml[^>]*>|<!DOCTYPE[^>]*>", b"", document)
+    body = re.sub(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]|<\?xml[^>]*>?|<!DOCTYPE[^>]*>?", b"", document)
     try:
         return list(ElementTree.fromstring(f"<all>{body.decode(errors='replace')}</all>").iter("testcase"))
     except ElementTree.ParseError:
@@ -61,4 +77,4 @@ def dotted(test: str) -> str:
 
 def without_report(result: Result) -> str:
     """What the command printed besides XML."""
-    return PRINTED.sub(b"", result.report).decode(errors="replace") + result.output
+    return split_printed(result.report)[1].decode(errors="replace") + result.output

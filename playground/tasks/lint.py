@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from ruff import find_ruff_bin  # type: ignore[import-untyped]
 
-from playground.sandbox import Limits, Sandbox, SandboxError
+from playground.sandbox import Limits, Result, Sandbox, SandboxError
 from playground.tasks.cache import Cache
 from playground.tasks.workspace import Files, digest, to_bytes
 
 # No settings file and no `noqa` comment can silence it, since the agent could write either.
 ARGUMENTS = ["check", "--isolated", "--ignore-noqa", "--no-cache", "--select=E4,E7,E9,F", "--output-format=json"]
+LIMITS = Limits()
 
 
 class Finding(NamedTuple):
@@ -19,6 +20,10 @@ class Finding(NamedTuple):
     line: int
     code: str
     message: str
+
+
+class Unlintable(Exception):
+    """ruff works, but not on these files."""
 
 
 class Linter:
@@ -35,8 +40,8 @@ class Linter:
         if new := {path: files[path] for path in keys if path not in found}:
             try:
                 found |= self._run(new)
-            except RecursionError:  # the model's doing, but we cannot tell in which file
-                return [Finding(path, 1, "invalid-syntax", "some file is nested too deeply to lint") for path in new]
+            except Unlintable as error:  # the model's doing, but we cannot tell in which file
+                return [Finding(path, 1, "invalid-syntax", f"some file is {error} to lint") for path in new]
             for path in new:
                 self._cache.put(keys[path], found[path])
         return [finding for path in keys for finding in found[path]]
@@ -46,15 +51,29 @@ class Linter:
         paths = list(files)
         names = ["__init__.py" if PurePosixPath(path).name == "__init__.py" else "file.py" for path in paths]
         copies = {f"{i}/{names[i]}": to_bytes(files[path]) for i, path in enumerate(paths)}
-        result = self.sandbox.run(copies, self._command, Limits())
-        if "stack overflow" in result.output:
-            raise RecursionError
-        if result.status not in (0, 1) or not result.report:
-            raise SandboxError(f"ruff failed with status {result.status}: {result.output.strip()}")
         found: dict[str, list[Finding]] = {path: [] for path in paths}
-        for item in json.loads(result.report):
+        for item in json.loads(self._report(copies)):
             path = paths[int(Path(item["filename"]).parent.name)]
             found[path].append(
                 Finding(path, item["location"]["row"], item["code"] or "invalid-syntax", item["message"])
             )
         return found
+
+    def _report(self, files: dict[str, bytes]) -> bytes:
+        """A failure is ours only if ruff cannot lint an empty file either. Otherwise the files get a second try."""
+
+        def ruff(files: dict[str, bytes]) -> Result:
+            return self.sandbox.run(files, self._command, LIMITS)
+
+        if is_whole(result := ruff(files)):
+            return result.report
+        if not is_whole(trial := ruff({"file.py": b""})):
+            raise SandboxError(f"ruff failed with status {trial.status}: {trial.output.strip()}")
+        if is_whole(result := ruff(files)):
+            return result.report
+        raise Unlintable("nested too deeply" if "stack overflow" in result.output else "too large")
+
+
+def is_whole(result: Result) -> bool:
+    """A report that was cut at the sandbox's limit lacks the bracket that closes it, at the start of a line."""
+    return result.status in (0, 1) and result.report.rstrip().rpartition(b"\n")[2] in (b"]", b"[]")

@@ -70,6 +70,6 @@ def describe(result: Result, tests: dict[str, str], reasons: dict[str, str]) -> 
 
 def without_places(text: str, folder: str) -> str:
     """`text` with paths relative to the workspace, and without the JVM's notice of the options that we gave it."""
-    text = re.sub(r"Picked up JAVA_TOOL_OPTIONS: .*\n", "", text)
+    text = re.sub(r"Picked up JAVA_TOOL_OPTIONS: .*\n?", "", text)
     text = text.replace(f"{folder}/work/", "").replace(f"{folder}/work", ".").replace(folder, "..")
     return text.encode(errors="replace").decode()

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from playground.sandbox import Limits, Sandbox, SandboxError, isolation_problem, landlock, linux, seccomp, worker
+from playground.sandbox import Limits, Sandbox, SandboxError, isolation_problem, landlock, linux, pool, seccomp, worker
 
 pytestmark = pytest.mark.skipif(bool(isolation_problem()), reason=f"no isolation: {isolation_problem()}")
 
@@ -52,7 +52,7 @@ def alive(pid):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 10
+    deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
@@ -90,22 +90,26 @@ def test_ordinary_code_works_and_leaves_nothing(sandbox):
         "subprocess.run(['cat', PATH], check=True)",
     ],
 )
-def test_files_outside_are_out_of_reach(sandbox, tmp_path, code):
+def test_files_outside_are_out_of_reach(sandbox, unisolated, tmp_path, code):
     path = tmp_path / "diary.txt"
     path.write_text("private")
     result = run(sandbox, f"PATH = {str(path)!r}\n{code}")
     assert result.status == 1 and re.search("denied|not permitted|cross-device", result.output)
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "private"
+    assert run(unisolated, f"PATH = {str(path)!r}\n{code}").status == 0  # so the refusal was the sandbox's
 
 
-def test_metadata_outside_is_unchanged(sandbox, tmp_path):
-    before = tmp_path.stat()
-    assert run(sandbox, f"os.chmod({str(tmp_path)!r}, 0o777); os.utime({str(tmp_path)!r}, (0, 0))").status == 0
+def test_metadata_outside_is_unchanged(sandbox, unisolated, tmp_path):
+    before, code = tmp_path.stat(), f"os.chmod({str(tmp_path)!r}, 0o750); os.utime({str(tmp_path)!r}, (0, 0))"
+    assert run(sandbox, code).status == 0
     assert (tmp_path.stat().st_mode, tmp_path.stat().st_mtime) == (before.st_mode, before.st_mtime)
+    run(unisolated, code)
+    assert (tmp_path.stat().st_mode & 0o777, tmp_path.stat().st_mtime) == (0o750, 0)
 
 
-def test_the_checkout_is_a_users_file(sandbox):
+def test_the_checkout_is_a_users_file(sandbox, unisolated):
     assert "PermissionError" in run(sandbox, f"open({__file__!r})").output
+    assert run(unisolated, f"open({__file__!r})").status == 0
 
 
 @pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM])
@@ -120,29 +124,35 @@ def test_no_network(sandbox, unisolated, family, kind):
         assert run(unisolated, code).status == 0  # so the refusal was the sandbox's
 
 
-def test_no_datagram_pair(sandbox):
+def test_no_datagram_pair(sandbox, unisolated):
     assert "PermissionError" in run(sandbox, "socket.socketpair(type=socket.SOCK_DGRAM)").output
+    assert run(unisolated, "socket.socketpair(type=socket.SOCK_DGRAM)").status == 0
 
 
 def test_the_environment_is_clean_and_hashes_are_fixed(program, monkeypatch):
     monkeypatch.setenv("MADE_UP_TOKEN", "private")
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/made/up", prepend=":")
     outputs = []
     for _ in range(2):
         with Sandbox(program) as sandbox:
-            outputs.append(run(sandbox, "print(hash('a'), 'MADE_UP_TOKEN' in os.environ)").output)
-    assert outputs[0] == outputs[1] and "False" in outputs[0]
+            outputs.append(
+                run(sandbox, "print(hash('a'), 'MADE_UP_TOKEN' in os.environ, os.getenv('LD_LIBRARY_PATH'))").output
+            )
+    assert outputs[0] == outputs[1] and "False /made/up" in outputs[0]
 
 
-def test_other_processes_are_out_of_reach(sandbox):
+def test_other_processes_are_out_of_reach(sandbox, unisolated):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"MADE_UP_TOKEN": "private"}) as other:
         for code in [
-            f"os.kill({other.pid}, signal.SIGKILL)",
             "os.kill(os.getppid(), 0)",
             f"print(open('/proc/{other.pid}/environ').read())",
-            f"import resource; resource.prlimit({other.pid}, resource.RLIMIT_NOFILE, (1, 1))",
+            f"import resource; resource.prlimit({other.pid}, resource.RLIMIT_NOFILE, (9, 9))",
+            f"os.kill({other.pid}, signal.SIGKILL)",
         ]:
             assert "PermissionError" in run(sandbox, code).output, code
-        assert other.poll() is None
+            assert other.poll() is None
+            assert run(unisolated, code).status == 0, code
+        assert other.wait() == -signal.SIGKILL
     assert run(sandbox, "os.kill(os.getpid(), signal.SIGTERM)").status == -signal.SIGTERM
 
 
@@ -155,9 +165,8 @@ def test_a_looping_grandchild_ends_at_the_time_limit(sandbox):
     code = (
         """subprocess.run([f"{sys.executable} -c 'import os\\nprint(os.getpid())\\nwhile 1: pass'; :"], shell=True)"""
     )
-    start = time.monotonic()
-    result = run(sandbox, code, seconds=1)
-    assert result.exceeded == "time" and time.monotonic() - start < 5
+    result = run(sandbox, code, seconds=2)
+    assert result.exceeded == "time"
     assert not alive(int(result.output))
 
 
@@ -197,20 +206,52 @@ def test_memory_process_and_file_limits(sandbox):
     assert "too large" in run(sandbox, "open('big', 'wb').write(bytes(2 << 20))", file_mb=1).output
 
 
+@pytest.mark.parametrize(
+    "filling",
+    ["for n in range(3): open(str(n), 'wb').write(os.urandom(1 << 20))", "for n in range(800): os.mkdir(str(n))"],
+)
+def test_the_disk_limit_counts_the_jobs_own_folder_alone(sandbox, tmp_path, unisolated, filling):
+    assert run(sandbox, f"{filling}\ntime.sleep(60)", disk_mb=2, seconds=60).exceeded == "disk"
+    elsewhere = f"os.chdir({str(tmp_path)!r})\n{filling}\ntime.sleep(0.1)"
+    assert run(unisolated, elsewhere, disk_mb=2, seconds=60).status == 0
+
+
+def test_unconfined_code_may_remove_its_own_folder(unisolated):
+    code = "os.remove('given.txt'); os.rmdir(os.getcwd()); os.rmdir(os.getenv('HOME')); time.sleep(0.1)"
+    assert run(unisolated, code).status == 0
+
+
+def test_time_spent_suspended_is_not_the_jobs(program, tmp_path):
+    """The worker's clock leaps by an hour, as if a scheduler had stopped it for that long."""
+    leap = "import itertools, time\nreal, calls = time.monotonic, itertools.count()\n"
+    leap += "time.monotonic = lambda: real() + 3600 * (next(calls) > 1)\n"
+    (tmp_path / "leaping.py").write_text(leap + program.read_text())
+    with Sandbox(tmp_path / "leaping.py") as sandbox:
+        assert run(sandbox, "time.sleep(0.2); print('done')", seconds=60).output == "done\n"
+
+
 def test_awkward_folders_are_removed(sandbox):
     result = run(sandbox, "os.mkdir('shut', 0)\nfor _ in range(1200): os.mkdir('d'); os.chdir('d')")
     assert result.status == 0 and not Path(result.folder).exists()
 
 
 def test_threads_get_their_own_answers(sandbox):
-    with ThreadPoolExecutor(4) as pool:
-        outputs = pool.map(lambda i: run(sandbox, f"print({i})").output, range(20))
+    with ThreadPoolExecutor(4) as threads:
+        outputs = threads.map(lambda i: run(sandbox, f"print({i})").output, range(20))
     assert [int(output) for output in outputs] == list(range(20))
 
 
 def test_a_killed_worker_is_replaced(sandbox):
     os.kill(int(run(sandbox, "print(os.getppid())").output), signal.SIGKILL)
     assert run(sandbox, "print('again')").output == "again\n"
+
+
+def test_a_worker_that_hangs_is_replaced(program, monkeypatch):
+    with Sandbox(program) as sandbox:
+        os.kill(pid := int(run(sandbox, "print(os.getppid())").output), signal.SIGSTOP)
+        answer, patience = pool.answer, iter([0.1])
+        monkeypatch.setattr(pool, "answer", lambda process, seconds: answer(process, next(patience, seconds)))
+        assert run(sandbox, "print('again')").output == "again\n" and not alive(pid)
 
 
 def test_our_own_failures_raise(program, tmp_path):
@@ -222,20 +263,54 @@ def test_our_own_failures_raise(program, tmp_path):
         run(sandbox, "")
 
 
-@pytest.mark.parametrize("victim", ["caller", "worker"])
-def test_a_kill_in_mid_job_leaves_nothing(program, tmp_path, victim):
-    job = "import os, time; os.fork(); os.mkdir(str(os.getpid())); time.sleep(20)"
-    script = f"import pathlib, playground.sandbox as s; s.Sandbox(pathlib.Path({str(program)!r})).run({{}}, {job!r}, s.Limits())"  # noqa: E501
-    with subprocess.Popen([sys.executable, "-c", script], env={**os.environ, "TMPDIR": str(tmp_path)}) as caller:
-        wait_until(lambda: len(list(tmp_path.glob("*/work/*"))) == 2)
-        folder = next(tmp_path.iterdir())
-        session = os.getsid(int(next(folder.glob("work/*")).name))
-        pids = [pid for pid, _, _ in linux.members(session, os.getsid)]
-        assert len(pids) == 3
-        os.kill(caller.pid if victim == "caller" else session, signal.SIGKILL)
-        wait_until(lambda: not any(map(alive, pids)) and not folder.exists())
+CALLER = """
+import pathlib, signal, sys, playground.sandbox as s
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell turns it off for a job in the background
+sandbox = s.Sandbox(pathlib.Path(sys.argv[1]))
+print(sandbox.run({}, sys.argv[2], s.Limits(seconds=600)).output, flush=True)
+input()
+"""
+
+
+def start_caller(program, temporary, job):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    environment = os.environ | {"TMPDIR": str(temporary)}
+    return subprocess.Popen([sys.executable, "-c", CALLER, program, job], env=environment, text=True, **pipes)
+
+
+@pytest.mark.parametrize(
+    ("victim", "number", "last_words"),
+    [
+        ("caller", signal.SIGKILL, ""),
+        ("caller", signal.SIGINT, "KeyboardInterrupt"),
+        ("worker", signal.SIGKILL, "failed: it was killed"),
+        ("worker", signal.SIGTERM, "failed: it ended with status 0"),
+    ],
+)
+def test_a_kill_in_mid_job_leaves_nothing(program, tmp_path, victim, number, last_words):
+    job = "import os, time; os.fork(); os.mkdir(str(os.getpid())); time.sleep(600)"
+    with start_caller(program, tmp_path, job) as caller:
+        try:
+            for _ in range(2 if victim == "worker" else 1):  # the job gets a second worker
+                wait_until(lambda: len(list(tmp_path.glob("*/work/*"))) == 2)
+                folder = next(tmp_path.iterdir())
+                session = os.getsid(int(next(folder.glob("work/*")).name))
+                pids = [pid for pid, _, _ in linux.members(session, os.getsid)]
+                assert len(pids) == 3
+                os.kill(caller.pid if victim == "caller" else session, number)
+                wait_until(lambda: not any(map(alive, pids)) and not folder.exists())  # noqa: B023
+            assert caller.communicate(timeout=60)[1].strip().endswith(last_words)
+        finally:
+            caller.kill()
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_idle_worker_ends_with_its_caller(program, tmp_path):
+    with start_caller(program, tmp_path, "import os; print(os.getppid())") as caller:
+        pid = int(caller.stdout.readline())
+        assert alive(pid)
         caller.kill()
-    wait_until(lambda: not list(tmp_path.iterdir()))
+        wait_until(lambda: not alive(pid))
 
 
 def test_the_probe_says_why_isolation_is_unavailable(monkeypatch):

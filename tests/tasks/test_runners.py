@@ -78,7 +78,7 @@ def test_verdicts_agree_with_pytest(grader, expected, name, monkeypatch):
     monkeypatch.setattr(Sandbox, "run", lambda self, *job: used.append(self) or run(self, *job))
     verdict = grader.run_tests(TASK, files)
     assert verdict.tests == expected[f"test_{name}"]
-    assert (used[-1] is grader._sandbox(sys.executable, "plain")) == (name in PLAIN)
+    assert (used[-1] is grader._jobs._sandbox(sys.executable, "plain")) == (name in PLAIN)
     if name in PLAIN:  # an empty conftest.py forces pytest, which must say the same in the same words
         assert grader.run_tests(TASK, {**files, "conftest.py": ""}) == verdict
 

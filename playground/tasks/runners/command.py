@@ -10,9 +10,10 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from .common import import_roots
+from .common import explain, import_roots
 
 REPORT_FILE = ".junit.xml"
+CANNOT_START, NOT_FOUND = 126, 127  # a shell's statuses
 
 
 def prepare() -> Callable:
@@ -20,6 +21,14 @@ def prepare() -> Callable:
 
 
 def main(request: dict, report: int) -> None:
+    try:
+        start(request, report)
+    except (OSError, MemoryError) as error:
+        print(explain(error), file=sys.stderr)
+        os._exit(CANNOT_START)
+
+
+def start(request: dict, report: int) -> None:
     home = Path.cwd().parent
     name_interpreter(home / "bin")
     os.environ["PYTHONPATH"] = os.pathsep.join(import_roots())

@@ -6,6 +6,7 @@ seal of the line before: a line that is added does not count, and one that is re
 
 from __future__ import annotations
 
+import re
 from _blake2 import blake2b  # hashlib would load OpenSSL, and every fork would pay for it
 from collections.abc import Iterator
 from json import loads
@@ -39,7 +40,7 @@ class Report:
 def read_report(report: bytes, key: bytes) -> Iterator[tuple[str, str, str]]:
     """(test, outcome, reason) for each genuine line. Called outside the sandbox."""
     last = b""
-    for claimed, _, line in (line.partition(b" ") for line in report.split(b"\n") if line):
+    for claimed, line in (match.groups() for match in re.finditer(rb"\n([0-9a-f]{32}) (.*)", report)):
         if claimed == seal(key, last, line):
             try:
                 test, outcome, reason = map(str, loads(line))
