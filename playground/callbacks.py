@@ -2,8 +2,7 @@
 
 import json
 import logging
-import signal
-import threading
+import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -16,14 +15,15 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from torch import Tensor
 
-from playground.errors import InputError, Stopped
+from playground.errors import InputError
 from playground.evaluate import Evaluator
-from playground.module import ComposerModule
-from playground.parallel import World
+from playground.module import ComposerModule, diverged
 from playground.parallel.costs import peak_flops, peak_memory_gib, training_flops
+from playground.parallel.sharding import local
 from playground.runs.checkpoint import RunState, load_tensors, named_tensors, save_checkpoint
 from playground.runs.folder import RunFolder
 from playground.runs.optimizer_state import create_state, restore_values, state_values
+from playground.runs.stopping import StopRequest
 from playground.stages.pretrain import Pretrain
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,9 @@ class Stopwatch(RunCallback):
 class Validation(RunCallback):
     def stage_ends(self, module: ComposerModule) -> None:
         if isinstance(module.stage, Pretrain):
-            self.state.results["pretrain"]["val_loss"] = module.stage.validation_loss(module.model)
+            if not math.isfinite(loss := module.stage.validation_loss(module.model)):
+                raise diverged("pretrain", module.stage.settings.steps, f"the validation loss is {loss}")
+            self.state.results["pretrain"]["val_loss"] = loss
 
 
 class HeldOutScores(RunCallback):
@@ -163,7 +165,7 @@ class Logs(RunCallback):
 class Checkpoints(RunCallback, Checkpoint):
     """The last step's checkpoint waits for the stage's final measurements, so it marks the whole stage as done.
 
-    SIGTERM, or a file called STOP in the run folder, makes all ranks save and stop after the step that they are in.
+    A `StopRequest` makes all ranks save and stop after the step that they are in.
     """
 
     def __init__(
@@ -174,12 +176,17 @@ class Checkpoints(RunCallback, Checkpoint):
         `others` are the user's callbacks, whose state is saved too.
         """
         super().__init__(folder, state)
-        self.started, self.others, self.terminated = started, others or {}, False
+        self.started, self.others = started, others or {}
+
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        self.request = StopRequest(self.folder, pl_module.world)
 
     def on_train_start(self, *_: Any) -> None:
-        # Lightning's own handler runs a collective, at whatever moment the signal comes. It puts the old one back.
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
+        # Lightning's own handler runs a collective, at whatever moment the signal comes. It puts the old ones back.
+        self.request.listen()
+
+    def on_fit_end(self, *_: Any) -> None:
+        self.request.pass_on()
 
     def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
         left, every = module.stage.settings.steps - step, module.config.checkpoint.every
@@ -192,8 +199,10 @@ class Checkpoints(RunCallback, Checkpoint):
 
     def _save(self, module: ComposerModule, step: int, due: bool) -> None:
         folder, world = self.folder, module.world
-        if not (due or self._asked_to_stop(world)):
+        if not (due or self.request.is_pending()):
             return
+        if world.any(not all(local(weight).isfinite().all() for weight in module.model.parameters())):
+            raise diverged(module.stage.name, step, "some weights are not finite")  # or this would replace a good one
         self.state.step, self.state.seconds = step, time.monotonic() - self.started
         self.state.optimizer = state_values(module.model, module.optimizer)
         self.state.stage_state = module.stage.state_dict()
@@ -201,14 +210,8 @@ class Checkpoints(RunCallback, Checkpoint):
         world.on_first(folder.sync_metrics)
         save_checkpoint(folder.checkpoint(module.stage.name, step), self.state, training_tensors(module), world)
         world.on_first(lambda: folder.prune(module.config.checkpoint.keep))
-        if self._asked_to_stop(world):  # perhaps while saving
-            place = f"step {step} of {module.stage.name}"
-            log.info("Stopped after %s, and saved. Run it again to resume.", place)  # before any rank can exit
-            world.on_first(lambda: folder.stop_request.unlink(missing_ok=True))
-            raise Stopped(f"The run stopped after {place}.")
-
-    def _asked_to_stop(self, world: World) -> bool:
-        return world.any(self.terminated or (world.is_first and self.folder.stop_request.exists()))
+        if self.request.is_pending():  # perhaps it came while saving
+            self.request.stop(f"step {step} of {module.stage.name}")
 
 
 def training_tensors(module: ComposerModule) -> dict[str, Tensor]:

@@ -89,8 +89,9 @@ class ComposerModule(LightningModule):
             step, work = self.global_step, Work(to_sequences(step, self.model.architecture.vocab_size))
         metrics, load, max_logits = self.accumulate_gradients(work.sequences)
         grad_norm = clip_gradients(self.model, settings.max_grad_norm, self.world)
-        if not math.isfinite(grad_norm):
-            raise FloatingPointError(f"{stage.name} diverged at step {step + 1}. Try a lower {stage.name}.lr.")
+        for name, value in {"loss": metrics["loss"], "gradient's norm": grad_norm}.items():
+            if not math.isfinite(value):
+                raise diverged(stage.name, step + 1, f"the {name} is {value}")
 
         lr = learning_rate(stage.settings, step)
         for group in self.optimizer.param_groups:
@@ -167,6 +168,10 @@ class ComposerModule(LightningModule):
                 recompute=self.config.parallel.recompute,
                 read=read,
             )
+
+
+def diverged(stage: str, step: int, sign: str) -> FloatingPointError:
+    return FloatingPointError(f"{stage} diverged at step {step}: {sign}. Try a lower {stage}.lr.")
 
 
 def count(sequences: list[Columns]) -> dict[str, int]:

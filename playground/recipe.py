@@ -35,9 +35,9 @@ from playground.parallel import World
 from playground.parallel.layout import check_layout
 from playground.parallel.sharding import empty_model
 from playground.report import write_report
-from playground.runs.checkpoint import RunState, read_state
+from playground.runs.checkpoint import RunState, load_tensors, named_tensors, read_state
 from playground.runs.fingerprint import content_hash, fingerprint, refuse_changes, tasks_hash
-from playground.runs.folder import RunFolder
+from playground.runs.folder import FORMAT, RunFolder
 from playground.runs.models import Source, check_vocabulary, load_tokenizer
 from playground.stages import rehearsal
 from playground.stages.pretrain import Pretrain
@@ -49,7 +49,7 @@ from playground.trainer import fit
 
 log = logging.getLogger(__name__)
 
-SUMMARY_FORMAT = 1
+SUMMARY_FORMAT = FORMAT
 T = TypeVar("T")
 
 
@@ -70,7 +70,10 @@ def run(
         if tasks.is_coding:
             grader.check(tasks.from_files)
         world.on_first(lambda: stack.enter_context(folder.claimed()))
-        return Run(config, folder, world, corpus, tasks, grader).finish(started, report, after_stage)
+        try:
+            return Run(config, folder, world, corpus, tasks, grader).finish(started, report, after_stage)
+        except FloatingPointError as error:
+            raise FloatingPointError(f"{error} {_after_diverging(folder)}".strip()) from None
 
 
 class Run:
@@ -81,7 +84,7 @@ class Run:
     ) -> None:
         """Everything that can refuse the run happens here, before the folder is touched."""
         self.folder, self.world, self.corpus, self.tasks, self.grader = folder, world, corpus, tasks, grader
-        self.checkpoint = world.on_first(lambda: next(reversed(folder.saved()), None))
+        self.checkpoint = folder.last_sound(world)
         start = self.checkpoint or config.model.source
         architecture = Source.find(start).architecture() if start else config.model.architecture
         resolved: dict[str, Any] = {"precision": world.precision}
@@ -115,8 +118,10 @@ class Run:
             callbacks.restore_callback(self.callbacks[name], self.state.callbacks[name])
 
         self.model = empty_model(architecture, world)
-        if start:
-            Source.find(start).fill(self.model)
+        if self.checkpoint:
+            load_tensors(self.checkpoint, named_tensors({"model": self.model}))
+        elif start:
+            Source.find(start).fill(self.model, world)
         else:
             self.model.init_weights(config.seed)
 
@@ -210,12 +215,13 @@ class Run:
 
     def _prepare_folder(self) -> None:
         folder = self.folder
-        folder.roll_back(self.state)
-        write_text(folder.config, dump_config(self.config))
         if self.checkpoint:
+            folder.set_aside_after(self.checkpoint)
             log.info("Resuming from %s", self.checkpoint)
         else:
-            self.tokenizer.save_pretrained(folder.tokenizer)
+            folder.save_tokenizer(self.tokenizer)
+        folder.roll_back(self.state)
+        write_text(folder.config, dump_config(self.config))
         if "rl" not in self.state.fingerprints:
             save_tasks(self.tasks.held_out, folder.held_out)
 
@@ -246,6 +252,13 @@ def hash_inputs(config: Config, corpus: Corpus, tasks: TaskSupply) -> dict[str, 
     if config.eval.tasks:
         contents["eval.tasks"] = tasks_hash(tasks.held_out)
     return contents
+
+
+def _after_diverging(folder: RunFolder) -> str:
+    """Resuming would only diverge again, and a stage that has been saved refuses another rate."""
+    if not (saved := folder.saved()):
+        return ""
+    return f"The last checkpoint is kept: to start from its weights, pass model.source={saved[-1]} and a new --out."
 
 
 def _is_toy(config: Config, tasks: TaskSupply) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,7 +25,7 @@ def fit(
 ) -> None:
     keep_freed_memory()
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
-    with _without_advice():
+    with _without_advice(), _interruptible():
         trainer = Trainer(
             strategy=RankStrategy(module.world),
             accelerator=module.world.device.type,
@@ -82,6 +83,19 @@ class StageProgress(RichProgressBar):
 
     def _get_train_description(self, current_epoch: int) -> str:
         return f"{self.name:<10}"
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """On Ctrl-C, Lightning exits with status 1 and may leave the key switched off. A caller needs the interrupt."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as ending:
+        if not isinstance(ending.__context__, KeyboardInterrupt):
+            raise
+        signal.signal(signal.SIGINT, handler)
+        raise ending.__context__ from None
 
 
 @contextmanager

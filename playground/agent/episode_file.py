@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from playground.agent.episode import Episode
 from playground.errors import InputError
 from playground.files import json_line, open_text, write_text
+from playground.json_lines import numbered_lines
 
 EPISODE = TypeAdapter(Episode)
 
@@ -18,8 +19,12 @@ def save_episodes(episodes: Iterable[Episode], path: Path) -> None:
 
 
 def read_episodes(path: Path) -> list[Episode]:
-    with open_text(path, "episode file") as lines:
-        return [_parse(line, f"{path}, line {number}") for number, line in enumerate(lines, 1) if line.strip()]
+    return list(episodes_by_line(path).values())
+
+
+def episodes_by_line(path: Path) -> dict[int, Episode]:
+    with open_text(path, "episode file") as text:
+        return {number: _parse(line, f"{path}, line {number}") for number, line in numbered_lines(text, path)}
 
 
 def _parse(line: str, place: str) -> Episode:
@@ -30,4 +35,5 @@ def _parse(line: str, place: str) -> Episode:
         problem = ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))
     except (ValueError, RecursionError):
         problem = "not valid JSON"
-    raise InputError(f"{place}: this is not an episode ({problem}). Write the file with `eval --episodes`.")
+    cure = "Restore the file if it is damaged, or write one with `eval --episodes`"
+    raise InputError(f"{place}: this is not an episode ({problem}). {cure}.")

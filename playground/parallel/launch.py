@@ -7,6 +7,8 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -51,6 +53,8 @@ def join(ranks: int, timeout: timedelta) -> torch.device:
             )
         torch.cuda.set_device(device)
     if ranks > 1 and not dist.is_initialized():
+        if dist.is_torchelastic_launched():
+            threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=timeout)
         atexit.register(_leave)
     return device
@@ -80,6 +84,13 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def _end_with(launcher: int) -> None:
+    """A launcher that is killed cannot stop its ranks, which would train on unseen and keep the run folder locked."""
+    while os.getppid() == launcher:
+        time.sleep(0.5)
+    os._exit(1)
 
 
 def _leave() -> None:

@@ -96,17 +96,17 @@ class World:
         return self.on_first(lambda: whole)
 
     def on_first(self, function: Callable[[], T]) -> T:
-        """Call it on the first rank alone. Every rank waits, and gets its result or its `InputError`."""
+        """Call it on the first rank alone. Every rank waits, and gets its result, or its bad input or failed write."""
         if self.size == 1:
             return function()
         outcome: list[Any] = [None]
         if self.is_first:
             try:
                 outcome = [function()]
-            except InputError as error:
+            except (InputError, OSError) as error:
                 outcome = [error]
         dist.broadcast_object_list(outcome)
-        if isinstance(outcome[0], InputError):
+        if isinstance(outcome[0], InputError | OSError):
             raise outcome[0]
         return outcome[0]
 

@@ -1,5 +1,6 @@
 """The checkpoint format: tensors in safetensors, keyed by name, and everything else in JSON. There is no pickle."""
 
+import hashlib
 import shutil
 import warnings
 from collections.abc import Callable
@@ -7,20 +8,27 @@ from pathlib import Path
 from typing import Any
 
 import torch.distributed.checkpoint as dcp
-from pydantic import BaseModel, ConfigDict, ValidationError
-from safetensors import SafetensorError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from playground.config.schema import STAGES, StageName
 from playground.errors import InputError
-from playground.files import read_text, write_text
+from playground.files import write_text
 from playground.model.architecture import Architecture
 from playground.parallel import World
+from playground.runs.disk import sync, writing
 from playground.runs.optimizer_state import state_tensors
+from playground.runs.versions import refuse_newer
 
 FORMAT = 1
 STATE_FILE = "state.json"
+CHECKSUM_FILE = "checksums.json"  # the SHA-256 of the state and of the tensors' files. Early checkpoints have none
+CHECKSUMS = TypeAdapter(dict[str, str])
+
+
+class DamagedCheckpoint(InputError):
+    """Its files are not as they were saved."""
 
 
 class RunState(BaseModel):
@@ -67,57 +75,107 @@ def named_tensors(modules: dict[str, nn.Module], optimizer: Optimizer | None = N
 
 def save_checkpoint(folder: Path, state: RunState, tensors: dict[str, Tensor], world: World) -> None:
     """Each rank writes its own shards. They count once the folder is renamed, so a crash leaves only a hidden one."""
-    partial = folder.with_name(f".{folder.name}.partial")
+    partial = _hidden(folder)
     writer = dcp.HuggingFaceStorageWriter(str(partial), save_distributed=world.size > 1)
-    _quietly(dcp.save, tensors, storage_writer=writer, no_dist=world.size == 1)
 
-    def publish() -> None:
+    def write_state() -> list[str]:
         state.files = _file_sizes(partial)
         write_text(partial / STATE_FILE, state.model_dump_json(indent=2))
-        partial.rename(folder)
+        return [*state.files, STATE_FILE]
 
-    world.on_first(publish)
+    def publish(checksums: dict[str, str]) -> None:
+        write_text(partial / CHECKSUM_FILE, CHECKSUMS.dump_json(checksums, indent=2).decode())
+        sync(*partial.iterdir(), partial)
+        partial.rename(folder)
+        sync(folder.parent)  # before an older checkpoint is deleted in its favour
+
+    try:
+        with writing(folder):
+            _plainly(dcp.save, tensors, storage_writer=writer, no_dist=world.size == 1)
+            checksums = _checksums(partial, world.on_first(write_state), world)
+            world.on_first(lambda: publish(checksums))
+    except OSError:
+        shutil.rmtree(partial, ignore_errors=True)  # on a full disk, it holds the last of the space
+        raise
 
 
 def delete_checkpoint(folder: Path) -> None:
     """Hide it first, so that a crash cannot leave half a checkpoint under a whole one's name."""
-    shutil.rmtree(folder.rename(folder.with_name(f".{folder.name}.partial")))
+    shutil.rmtree(folder.rename(_hidden(folder)))
+
+
+def verify(folder: Path, world: World) -> None:
+    """Raise `DamagedCheckpoint` unless every byte is as it was saved. The ranks share the reading."""
+    saved = world.on_first(lambda: _saved_checksums(folder))
+    if saved and _checksums(folder, list(saved), world) != saved:
+        raise _damaged(folder)
 
 
 def load_tensors(folder: Path, tensors: dict[str, Tensor]) -> None:
     """Fill `tensors` in place, however the run that saved them was laid out. Each rank reads only its own parts."""
-    if _file_sizes(folder) != read_state(folder).files:  # the reader would leave a lost shard's rows as they are
-        raise _damaged(folder)
+    _check_sizes(folder)
     try:
-        _quietly(dcp.load, tensors, storage_reader=dcp.HuggingFaceStorageReader(str(folder)), no_dist=True)
-    except (dcp.CheckpointException, SafetensorError, OSError) as error:
+        _plainly(dcp.load, tensors, storage_reader=dcp.HuggingFaceStorageReader(str(folder)), no_dist=True)
+    except Exception as error:  # a damaged header fails in many ways
         raise _damaged(folder) from error
 
 
 def read_state(folder: Path) -> RunState:
-    path = folder / STATE_FILE
-    text = read_text(path, "checkpoint state")
+    refuse_newer(path := folder / STATE_FILE, FORMAT, "checkpoint")
     try:
-        if _Versioned.model_validate_json(text).format > FORMAT:
-            raise InputError(f"{path}: a newer release wrote this checkpoint. Upgrade composer-playground.")
-        return RunState.model_validate_json(text)
-    except ValidationError:
+        return RunState.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, ValidationError):
         raise _damaged(folder) from None
 
 
-class _Versioned(BaseModel):
-    format: int
+def _saved_checksums(folder: Path) -> dict[str, str]:
+    names = {*_check_sizes(folder), STATE_FILE}
+    if not (path := folder / CHECKSUM_FILE).exists():
+        return {}
+    try:
+        saved = CHECKSUMS.validate_json(path.read_bytes())
+    except ValidationError:
+        raise _damaged(folder) from None
+    if saved.keys() != names:
+        raise _damaged(folder)
+    return saved
+
+
+def _checksums(folder: Path, names: list[str], world: World) -> dict[str, str]:
+    def checksum(name: str) -> tuple[str, str]:
+        with (folder / name).open("rb") as file:
+            return name, hashlib.file_digest(file, "sha256").hexdigest()
+
+    return dict(world.gather_everywhere([checksum(name) for name in world.share(names)]))
+
+
+def _check_sizes(folder: Path) -> dict[str, int]:
+    """The reader would leave a lost shard's rows as they are."""
+    if (sizes := read_state(folder).files) != _file_sizes(folder):
+        raise _damaged(folder)
+    return sizes
 
 
 def _file_sizes(folder: Path) -> dict[str, int]:
     return {file.name: file.stat().st_size for file in sorted(folder.glob("[!.]*.safetensors"))}
 
 
-def _damaged(folder: Path) -> InputError:
-    return InputError(f"{folder}: this checkpoint is damaged. Move it away to use the one before it.")
+def _hidden(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.partial")
 
 
-def _quietly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "torch.distributed is .*single process")
-        function(*args, **kwargs)
+def _damaged(folder: Path) -> DamagedCheckpoint:
+    return DamagedCheckpoint(
+        f"{folder}: this checkpoint is damaged. Restore it from a copy, or move it away to use the one before it."
+    )
+
+
+def _plainly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    """Call PyTorch's checkpointing without its warning, and without the wrapper that it puts on every error."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "torch.distributed is .*single process")
+            function(*args, **kwargs)
+    except dcp.CheckpointException as wrapper:
+        error, _ = next(iter(wrapper.failures.values()))
+        raise error from None

@@ -21,6 +21,7 @@ from playground.model.huggingface.tokenizer import GENERATION, TOKEN_IDS, has_to
 from playground.model.transformer import Transformer
 from playground.parallel import World
 from playground.parallel.sharding import empty_model
+from playground.runs.disk import writing
 from playground.runs.models import Source, check_vocabulary
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ def export_model(model: str | Path, out: str | Path, dtype: torch.dtype | None =
         log.warning("%s has no tokenizer, so its export has none either.", model)
 
     weights, dtypes = _load(source, dtype)
-    with _staged(out, replaced) as folder:
+    with writing(out), _staged(out, replaced) as folder:
         config = save_pretrained(weights, folder, _take_generation(source, tokenizer), dtypes)
         if tokenizer is not None:
             _save_tokenizer(tokenizer, folder)

@@ -2,32 +2,39 @@
 
 import json
 import logging
-import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from transformers import PreTrainedTokenizerBase
 
 from playground.agent.episode import Episode
 from playground.agent.episode_file import EPISODE as EPISODE
-from playground.agent.episode_file import save_episodes
+from playground.agent.episode_file import read_episodes, save_episodes
 from playground.config.schema import STAGES
 from playground.errors import InputError
 from playground.files import RUN_MARK, json_line, read_text, write_text
-from playground.runs.checkpoint import RunState, delete_checkpoint
+from playground.parallel import World
+from playground.runs.checkpoint import DamagedCheckpoint, RunState, delete_checkpoint, verify
+from playground.runs.disk import sync, writing
+from playground.runs.versions import refuse_newer
 
 log = logging.getLogger(__name__)
 
+FORMAT = 1  # of the folder. Its mark and its summary both carry it
 LOCK = ".lock"
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
+        """Every reader comes through here, so this is where a newer release's folder is refused."""
         self.path = Path(path)
+        self.mark = self.path / RUN_MARK
         self.config = self.path / "config.yaml"
         self.tokenizer = self.path / "tokenizer"
         self.metrics = self.path / "metrics.jsonl"
@@ -37,6 +44,9 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.stop_request = self.path / "STOP"
         self.checkpoints = self.path / "checkpoints"
+        refuse_newer(self.mark, FORMAT, "run folder")
+        if self.is_run:
+            refuse_newer(self.summary, FORMAT, "run folder")
 
     @property
     def is_run(self) -> bool:
@@ -45,22 +55,27 @@ class RunFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder for one run. Another run's folder can be resumed, but nothing else is written into."""
-        try:
-            self._refuse_if_occupied()
-            self.checkpoints.mkdir(parents=True, exist_ok=True)
-            (self.path / RUN_MARK).touch()
-            lock = FileLock(self.path / LOCK, timeout=0).acquire()
-        except Timeout:
-            raise InputError(f"{self.path} is in use by another run. Wait for it, or choose another --out.") from None
-        except OSError as error:
-            raise InputError(f"{self.path}: cannot write a run here: {error.strerror}. Choose another --out.") from None
-        with lock:
+        with ExitStack() as stack:
+            try:
+                self._refuse_if_occupied()
+                self.checkpoints.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(
+                    FileLock(self.path / LOCK, timeout=0)
+                )  # it ends with its process, however that ends
+                if not self.mark.exists():
+                    write_text(self.mark, json_line({"format": FORMAT}))
+            except Timeout:
+                message = f"{self.path} is in use by another run. Wait for it, or choose another --out."
+                raise InputError(message) from None
+            except OSError as error:
+                message = f"{self.path}: cannot write a run here: {error.strerror}. Choose another --out."
+                raise InputError(message) from None
             yield
 
     def _refuse_if_occupied(self) -> None:
         if self.saved():
             return
-        if (self.path / RUN_MARK).exists():
+        if self.mark.exists():
             if self.summary.exists():
                 raise InputError(f"{self.path} holds a finished run without its checkpoints. Choose another --out.")
             return
@@ -76,6 +91,28 @@ class RunFolder:
         found = (path for path in self.checkpoints.glob("*") if _position(path.name))
         return sorted(found, key=lambda path: _position(path.name) or ())
 
+    def last_sound(self, world: World) -> Path | None:
+        """The newest checkpoint that is not damaged. If all are, starting again is for the user to choose."""
+        saved = world.on_first(self.saved)
+        for checkpoint in reversed(saved):
+            try:
+                verify(checkpoint, world)
+            except DamagedCheckpoint:
+                continue
+            return checkpoint
+        if saved:
+            cure = "Restore it from a copy, or start again with another --out"
+            raise DamagedCheckpoint(f"{saved[-1]}: this checkpoint is damaged, and no sound one is left. {cure}.")
+        return None
+
+    def set_aside_after(self, sound: Path) -> None:
+        """The later checkpoints are damaged. They give up their names to the ones that will replace them."""
+        saved = self.saved()
+        for checkpoint in saved[saved.index(sound) + 1 :]:
+            shutil.rmtree(aside := checkpoint.with_suffix(".damaged"), ignore_errors=True)
+            checkpoint.rename(aside)
+            log.warning("%s is damaged, so its steps will be taken again. It is now called %s.", checkpoint, aside.name)
+
     def prune(self, keep: int) -> None:
         """Keep the newest `keep` checkpoints, and the last of each stage."""
         saved = self.saved()
@@ -85,28 +122,38 @@ class RunFolder:
                 delete_checkpoint(path)
 
     def roll_back(self, state: RunState) -> None:
-        """Forget what was logged after `state` was saved, because those steps will be taken again."""
-        lines = self.metrics.read_text(encoding="utf-8").splitlines(keepends=True) if self.metrics.exists() else []
-        if len(lines) < state.metrics_lines:
-            log.warning("%s has lost %d of its lines.", self.metrics, state.metrics_lines - len(lines))
-            state.metrics_lines = len(lines)
-        write_text(self.metrics, "".join(lines[: state.metrics_lines]))
+        """Forget what was logged after `state` was saved, because those steps will be taken again.
+
+        This only deletes, so it works on a full disk.
+        """
         for outdated in (self.summary, self.report):
             outdated.unlink(missing_ok=True)
         for partial in self.checkpoints.glob(".*.partial"):
             shutil.rmtree(partial)
+        undone = {"before_rl", "after_rl"} - state.results.get("eval", {}).keys()
         for path in self.rollouts.glob("*.jsonl"):
-            if (_position(path.stem) or state.position) > state.position:
+            if (_position(path.stem) or state.position) > state.position or path.stem.partition("-")[0] in undone:
                 path.unlink()
+        with self.metrics.open("a+b") as file:
+            file.seek(0)
+            lengths = [len(line) for line in islice(file, state.metrics_lines) if line.endswith(b"\n")]
+            file.truncate(sum(lengths))
+        if len(lengths) < state.metrics_lines:
+            log.warning("%s has lost %d of its lines.", self.metrics, state.metrics_lines - len(lengths))
+            state.metrics_lines = len(lengths)
+
+    def save_tokenizer(self, tokenizer: PreTrainedTokenizerBase) -> None:
+        with writing(self.tokenizer):
+            tokenizer.save_pretrained(self.tokenizer)
+        sync(*self.tokenizer.rglob("*"), self.tokenizer)
 
     def add_metrics(self, metrics: dict[str, Any]) -> None:
-        with self.metrics.open("a", encoding="utf-8") as file:
+        with writing(self.metrics), self.metrics.open("a", encoding="utf-8") as file:
             file.write(json_line(metrics))
 
     def sync_metrics(self) -> None:
-        """A checkpoint counts the lines before it, so they must reach the disk first."""
-        with self.metrics.open("ab") as file:
-            os.fsync(file.fileno())
+        """A checkpoint counts on the lines and the episodes before it, so they must reach the disk first."""
+        sync(*filter(Path.exists, (self.metrics, self.rollouts, self.path)))
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """The whole lines: a running or killed job may have written part of one more."""
@@ -125,8 +172,7 @@ class RunFolder:
 
     def read_episodes(self, name: str) -> list[Episode]:
         """`name` is a step, such as "rl-000012", or an evaluation, such as "after_rl-greedy"."""
-        lines = read_text(self.rollouts / f"{name}.jsonl", "episode file").split("\n")
-        return [EPISODE.validate_python(json.loads(line)) for line in lines if line]
+        return read_episodes(self.rollouts / f"{name}.jsonl")
 
 
 def _position(name: str) -> tuple[int, int] | None:

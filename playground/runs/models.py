@@ -14,7 +14,7 @@ from playground.model.huggingface.tokenizer import has_tokenizer, read_tokenizer
 from playground.model.transformer import Transformer
 from playground.parallel import World
 from playground.parallel.sharding import empty_model
-from playground.runs.checkpoint import STATE_FILE, load_tensors, named_tensors, read_state
+from playground.runs.checkpoint import STATE_FILE, load_tensors, named_tensors, read_state, verify
 from playground.runs.folder import RunFolder
 
 
@@ -47,7 +47,7 @@ class Source:
 
     @property
     def is_ours(self) -> bool:
-        return (self.weights / STATE_FILE).is_file()
+        return self.run is not None or (self.weights / STATE_FILE).is_file()
 
     def architecture(self) -> Architecture:
         return (
@@ -62,10 +62,12 @@ class Source:
 
     def load(self, world: World) -> Transformer:
         """This rank's part of the model."""
-        return self.fill(empty_model(self.architecture(), world))
+        return self.fill(empty_model(self.architecture(), world), world)
 
-    def fill(self, model: Transformer) -> Transformer:
+    def fill(self, model: Transformer, world: World | None = None) -> Transformer:
+        """With a `world`, all its ranks must call this, and they share the work of verifying a checkpoint."""
         if self.is_ours:
+            verify(self.weights, world or World())
             load_tensors(self.weights, named_tensors({"model": model}))
         else:
             load_weights(model, self.folder_with(hub.WEIGHT_FILES))

@@ -11,10 +11,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from playground import InputError, load_config, run
+from playground import InputError, load_config, load_model, run
 from playground.parallel import World
 from playground.parallel.launch import accelerate_command, free_port
 from playground.runs.folder import RunFolder
+
+from ..faults.outcome import assert_all_end
 
 SHORT = ["warm_start.steps=4", "rl.steps=2", "eval.count=6", "eval.every=0", "agent.max_episode_tokens=12"]
 SHORT += ["checkpoint.every=2", "checkpoint.keep=9", "model.hidden=32"]
@@ -92,11 +94,11 @@ def test_it_resumes_on_two_machines(eight_ranks, smoke, tmp_path, experiments):
     assert_alike(folder, eight_ranks, ranks=2)
 
 
-def test_a_lost_shard_file_is_noticed(eight_ranks, smoke, tmp_path):
+def test_a_lost_shard_file_is_noticed(eight_ranks, tmp_path):
     folder = RunFolder(shutil.copytree(eight_ranks.path, tmp_path / "run"))
     sorted(folder.saved()[-1].glob("*.safetensors"))[3].unlink()
     with pytest.raises(InputError, match="damaged"):
-        run(load_config(smoke, SHORT), folder.path)
+        load_model(folder.path)
 
 
 class Job:
@@ -123,11 +125,7 @@ class Job:
 
     def __exit__(self, *_):
         self.process.kill()
-        _, alive = psutil.wait_procs(self.family, timeout=10)
-        left = [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
-        for process in left:
-            process.kill()
-        assert not left
+        assert_all_end(self.family)
 
 
 def test_a_job_survives_sigterm_a_dead_rank_and_preemption(smoke, tmp_path, experiments):
@@ -163,6 +161,43 @@ def test_a_job_survives_sigterm_a_dead_rank_and_preemption(smoke, tmp_path, expe
     assert (tmp_path / "scontrol.txt").read_text().endswith("requeue 7\n")
     assert folder.saved()[-1] == folder.checkpoint("pretrain", job.steps())
     assert [line["step"] for line in folder.read_metrics()] == list(range(1, job.steps() + 1))
+
+
+def test_ranks_save_on_ctrl_c_pass_over_damage_and_end_with_their_launcher(smoke, tmp_path):
+    folder = RunFolder(tmp_path / "run")
+
+    def command():
+        arguments = ["-m", "playground", "run", smoke, *ENDLESS, "checkpoint.every=2", "--out", folder.path]
+        return accelerate_command(2, arguments)
+
+    with Job(command(), folder) as job:
+        job.process.send_signal(signal.SIGINT)
+        job.process.wait(60)
+    *_, sound, last = folder.saved()
+    assert last == folder.checkpoint("pretrain", job.steps())
+
+    shard = max(last.glob("*.safetensors"))  # which the second rank verifies
+    shard.write_bytes(shard.read_bytes()[:-4] + b"oops")
+    with Job(command(), folder) as job:  # leaving this kills the launcher alone
+        assert len(job.ranks()) == 2
+    assert f"Resuming from {sound}" in job.log.read_text()
+    assert [line["step"] for line in folder.read_metrics()] == list(range(1, job.steps() + 1))
+    with folder.claimed():
+        pass
+
+
+def test_a_disk_that_is_full_for_one_rank_is_named(smoke, tmp_path):
+    (script := tmp_path / "one_is_full.py").write_text(
+        "import os, resource, sys\nfrom playground import callbacks, cli\n"
+        "save, sys.dont_write_bytecode = callbacks.save_checkpoint, True\n"
+        "def full(*arguments):\n    resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))\n    save(*arguments)\n"
+        "if os.environ['RANK'] == '1':\n    callbacks.save_checkpoint = full\ncli.main()\n"
+    )
+    arguments = [script, "run", smoke, *ENDLESS, "checkpoint.every=1", "--out", tmp_path / "run"]
+    result = subprocess.run(accelerate_command(2, arguments), capture_output=True, text=True, timeout=300)
+    assert result.returncode != 0
+    assert "pretrain-000001: File too large" in result.stderr and "[rank" not in result.stderr, result.stderr
+    assert not RunFolder(tmp_path / "run").saved()
 
 
 def test_an_error_on_one_rank_ends_the_job(smoke, tmp_path):

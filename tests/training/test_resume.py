@@ -11,17 +11,16 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 from playground import InputError, load_config, load_model, run
 from playground.errors import Stopped
-from playground.runs import checkpoint
 from playground.runs.folder import RunFolder
 from playground.tasks import load_tasks
 
+from ..faults.outcome import assert_same_run
+
 SHORT = ["pretrain.steps=4", "warm_start.steps=40", "rl.steps=3", "eval.count=4", "eval.every=0", "rl.groups=4"]
 SHORT += ["checkpoint.every=2", "checkpoint.keep=1"]
-MEASURED = dict.fromkeys(["seconds", "tokens_per_second", "memory_gib"])
 
 
 @pytest.fixture(scope="module")
@@ -34,19 +33,6 @@ def straight(config, tmp_path_factory):
     out = tmp_path_factory.mktemp("straight")
     run(config("checkpoint.every=0"), out)
     return out
-
-
-def assert_same_run(path, expected):
-    """Weights, optimizer, teacher and reference bit for bit, and the same lines and episodes."""
-    actual, expected = RunFolder(path), RunFolder(expected)
-    tensors = [load_file(next(folder.saved()[-1].glob("*.safetensors"))) for folder in (actual, expected)]
-    torch.testing.assert_close(*tensors, atol=0, rtol=0)
-    lines = [[line | MEASURED for line in folder.read_metrics()] for folder in (actual, expected)]
-    assert lines[0] == lines[1]
-    episodes = [{file.name: file.read_text() for file in f.rollouts.glob("*.jsonl")} for f in (actual, expected)]
-    assert episodes[0] == episodes[1]
-    assert actual.read_summary()["eval"] == expected.read_summary()["eval"]
-    assert sorted(p.name for p in actual.checkpoints.iterdir()) == sorted(p.name for p in expected.saved())
 
 
 def snapshot(folder):
@@ -192,14 +178,3 @@ def test_other_folders_are_never_written_into(config, straight, tmp_path):
         run(config("seed=5"), emptied)
     with RunFolder(straight).claimed(), pytest.raises(InputError, match="in use"):
         run(config(), straight)
-
-
-def test_a_damaged_or_newer_checkpoint_is_named(straight, tmp_path):
-    last = RunFolder(shutil.copytree(straight, tmp_path / "run")).saved()[-1]
-    weights = next(last.glob("*.safetensors"))
-    weights.write_bytes(weights.read_bytes()[:-100])
-    with pytest.raises(InputError, match=r"rl-000003.*damaged"):
-        load_model(tmp_path / "run")
-    (last / "state.json").write_text(json.dumps({"format": checkpoint.FORMAT + 1}))
-    with pytest.raises(InputError, match="newer release"):
-        load_model(tmp_path / "run")
