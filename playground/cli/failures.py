@@ -1,5 +1,6 @@
 """How every command ends when it cannot finish: one message, one exit status and no traceback."""
 
+import errno
 import os
 import re
 import signal
@@ -38,6 +39,8 @@ def _ending(error: BaseException) -> tuple[int, str] | None:
             return BAD_INPUT, _explain(error)
         case FloatingPointError():
             return FAILED, str(error)
+        case RuntimeError(__context__=OSError(errno=errno.ELOOP) as loop):  # from `Path.resolve`, before Python 3.13
+            return BAD_INPUT, _explain(loop)
         case RuntimeError() if _is_sandbox_failure(error):
             cure = "Check the free space in TMPDIR, the free memory and the limit on processes, and run it again"
             return BAD_INPUT, f"{error}. This is the grader's failure, so it was not scored. {cure}."

@@ -1,11 +1,13 @@
 """Commands that make a run, or prepare for one."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from playground.cli.common import Json, Overrides, output, table
+from playground.errors import InputError
 
 
 def run(
@@ -72,8 +74,11 @@ def tokenize(
     """Turn a corpus into token shards, for pretrain.corpus."""
     with output(as_json) as show:
         from playground import Config, load_tokenizer
+        from playground.agent.tokenizer import SMALLEST_VOCABULARY
         from playground.corpus import shards
 
+        if not tokenizer and 0 < vocab_size < SMALLEST_VOCABULARY:
+            raise InputError(f"--vocab-size: the bytes and special tokens alone need {SMALLEST_VOCABULARY}. Raise it.")
         chosen = load_tokenizer(tokenizer) if tokenizer else vocab_size or Config().model.vocab_size
         counts = shards.tokenize(sources, out, chosen, field).tokens
         result = {"tokens": sum(counts), "shards": len(counts), "out": str(out)}
@@ -90,6 +95,8 @@ def plan(
     """Show meshes, memory and traffic, without the hardware."""
     from playground.config import load_config
 
+    if not 0 < gpu_gb < math.inf:
+        raise InputError(f"--gpu-gb {gpu_gb:g}: give the memory of one GPU, such as 80.")
     loaded = load_config(config, overrides or [])
     with output(as_json) as show:
         from playground.parallel import planner
