@@ -20,8 +20,8 @@ model:
 
 pretrain:
   corpus: data/tinyshakespeare.txt
-  steps: 210
-  lr: 2e-2
+  steps: 245
+  lr: 2.4e-2
   warmup: 0.01
   decay: 0.8
   sequences: 48
