@@ -8,7 +8,7 @@ unset PYTHONPATH
 
 git clone --quiet "$root" "$scratch/clone"
 cd "$scratch/clone"
-micromamba create --yes --quiet --prefix "$scratch/environment" --file environment.yml
+PIP_COMPILE=0 micromamba create --yes --quiet --no-pyc --prefix "$scratch/environment" --file environment.yml
 micromamba run --prefix "$scratch/environment" "$scratch/environment/bin/playground" run experiments/smoke.yaml --out runs/smoke
 test -s runs/smoke/report.html
 echo "Passed: environment.yml."
