@@ -21,6 +21,11 @@ def numbered_lines(text: TextIO, path: str | Path) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
+def tidied(text: str) -> str:
+    """JSON Lines as we would write them: with no blank line, and with a final newline."""
+    return "".join(f"{line.strip()}\n" for line in text.split("\n") if line.strip())
+
+
 @contextmanager
 def blaming(path: str | Path, number: int) -> Iterator[None]:
     """Turns a ValueError into an InputError that names the line."""

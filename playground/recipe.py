@@ -27,6 +27,7 @@ from playground.factory import demonstrations
 from playground.factory.supply import TaskSupply
 from playground.factory.toy.text import transcripts
 from playground.files import read_text, write_text
+from playground.json_lines import tidied
 from playground.model.architecture import Architecture
 from playground.module import ComposerModule
 from playground.monitor import Monitor, open_reviewer
@@ -246,7 +247,8 @@ def hash_inputs(config: Config, corpus: Corpus, tasks: TaskSupply) -> dict[str, 
     if config.pretrain.corpus:
         contents["pretrain.corpus"] = content_hash(corpus.content())
     if path := config.warm_start.demonstrations:
-        contents["warm_start.demonstrations"] = content_hash([read_text(path, "episode file")])
+        contents["warm_start.demonstrations"] = content_hash([tidied(text := read_text(path, "episode file"))])
+        contents["earlier.warm_start.demonstrations"] = content_hash([text])  # what earlier releases stored
     if config.rl.tasks:
         contents["rl.tasks"] = tasks_hash(tasks.training)
     if config.eval.tasks:

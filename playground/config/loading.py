@@ -211,7 +211,7 @@ def _explain(fault: ErrorDetails, settings: list[tuple[Key, Any, str]]) -> str:
         location = location[:2] + location[3:]
     key, place = _last_set(location, settings)
     if fault["type"] == "extra_forbidden":
-        name = ".".join(max(key, location, key=len))
+        name = ".".join(key if len(key) > len(location) else location)
         guess = closest_key(name, [*keys_of(Config), *flatten(Config().model_dump()), "extends"])
         cure = f"Did you mean {guess}?" if guess and guess != name else "docs/config.md lists the keys."
         return f"{place}: {name} is not a config key. {cure}"

@@ -34,6 +34,9 @@ class _Loader(yaml.SafeLoader):
 class _Dumper(yaml.SafeDumper):
     """Quotes the text that either version would take for something else."""
 
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, '"' if "\x85" in value else style)  # or it reads back as a space
+
 
 for _name, (_spelling, _) in SCALARS.items():
     for _side in (_Loader, _Dumper):

@@ -14,9 +14,9 @@ from playground.agent.tools import call_tool
 from playground.corpus.mix import Corpus
 from playground.corpus.sources import read_pieces
 from playground.factory.supply import TaskSupply
-from playground.files import write_text
+from playground.files import read_text, write_text
 from playground.recipe import hash_inputs
-from playground.runs.fingerprint import fingerprint
+from playground.runs.fingerprint import content_hash, fingerprint, refuse_changes
 from playground.tasks import Task, apply_patch, load_tasks, read_patch
 from playground.tasks.diff import make_diff
 
@@ -49,6 +49,22 @@ def test_a_run_has_the_same_fingerprint(write, task, save):
     expected = fingerprint_of("plain", str.encode)
     assert expected["agent.system"] == "Café\nnoir"
     assert fingerprint_of("Mes données", save) == expected
+
+
+@every_way
+def test_demonstrations_resume_however_they_were_saved_then_and_now(write, save):
+    def inputs(data):
+        config = load_config(None, {"warm_start.demonstrations": write("episodes.jsonl", data)})
+        return config, hash_inputs(config, Corpus(config), TaskSupply(config))
+
+    text = '{"task_id": "é"}\n{"task_id": "b"}\n'
+    config, contents = inputs(save(text))
+    as_released = read_text(config.warm_start.demonstrations, "file")  # which hashed blank lines too
+    for hashed in (text, as_released):
+        stored = fingerprint(config, "warm_start", contents | {"warm_start.demonstrations": content_hash([hashed])})
+        refuse_changes({"warm_start": stored}, config, contents, "run")
+        with pytest.raises(InputError, match=r"warm_start\.demonstrations: was"):
+            refuse_changes({"warm_start": stored}, *inputs(save(text.replace("b", "c"))), "run")
 
 
 @every_way

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from playground import InputError, load_config, tool_call
@@ -189,6 +189,7 @@ def test_numbers_mean_what_they_do_in_python(number, width, rate):
 
 @many
 @given(jumbles(YAML_PIECES) | st.text())
+@example("\x85")
 def test_dumped_text_stays_text_in_both_versions_of_yaml(text):
     dumped = write_yaml({"system": text})
     assert read_value(dumped, "") == yaml.safe_load(dumped) == {"system": text}
