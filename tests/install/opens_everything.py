@@ -21,7 +21,7 @@ for file in shipped_files():
     name = Path("experiments") / file.relative_to(EXPERIMENTS)
     if file.suffix == ".jsonl":
         assert load_tasks(file)
-    elif file.suffix == ".yaml" and file.parent.name == "ablations":
+    elif file.suffix == ".yaml" and "\narms:" in file.read_text(encoding="utf-8"):
         configs += load_study(name).configs.values()
     elif file.suffix == ".yaml" and file.parent.name != "accelerate":
         configs.append(load_config(name))
