@@ -34,7 +34,7 @@ def suits_onednn(x: Tensor, parts: int = 1) -> bool:
     """Whether it is faster on (…, inputs), cut into so many parts."""
     is_large = x.shape[-1] >= NARROWEST and x.numel() >= parts * ROWS * x.shape[-1]
     is_plain = is_large and x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return is_plain and not _is_watched() and _beats_mkl() and torch.backends.mkldnn.enabled
+    return is_plain and not _is_watched() and _beats_mkl() and bool(torch.backends.mkldnn.enabled)
 
 
 def _is_watched() -> bool:
