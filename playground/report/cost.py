@@ -56,7 +56,7 @@ def plot_cost(results: Mapping[str, Evaluated] | Sequence[str | Path]) -> Figure
     axes.grid(color=draw.RULE)
     draw.title(axes, "Tasks solved, with 95% intervals")
     for text in axes.legend(loc="upper left", bbox_to_anchor=(1.02, 1), fontsize=9, frameon=False).get_texts():
-        text.set_parse_math(False)
+        text.set(**draw.LITERAL)
     return draw.figure_of([axes])
 
 

@@ -1,6 +1,7 @@
 """The look that all plots share. It is set on each figure, so the caller's matplotlib settings stay as they are."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,11 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from playground.report.scores import Share, percent
+from playground.terminal import printable
 
 INK, GREY, RULE = "#1f2933", "#9aa5b1", "#e4e7eb"
 BLUE, ORANGE, GREEN, PURPLE = COLOURS = "#2563c9", "#d9631e", "#1b8a6b", "#8a4fbf"
 MANY_COLOURS = (*COLOURS, "#c2255c", "#0e91b0", "#8c6d1f", INK)
 WIDTH = 11.0
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # for text that may come from a task or a model
 
 
 def panels(rows: int, columns: int, height: float = 2.6, left: float = 0.6, gap: float = 0.25) -> list[Axes]:
@@ -36,7 +39,7 @@ def figure_of(axes: list[Axes]) -> Figure:
 
 
 def title(axes: Axes, text: str) -> None:
-    axes.set_title(text, loc="left", y=1.04, fontsize=10.5, fontweight="bold", color=INK, parse_math=False)
+    axes.set_title(text, loc="left", y=1.04, fontsize=10.5, fontweight="bold", color=INK, **LITERAL)
 
 
 def nothing(axes: Axes) -> None:
@@ -78,8 +81,9 @@ def over_steps(axes: Axes, heading: str, xlabel: str = "RL step", shares: bool =
 def logarithmic(axes: Axes) -> None:
     """A log scale. Where there are values below 0, or at it, it is linear between −1 and 1."""
     if axes.dataLim.ymin > 0:
+        is_narrow = axes.dataLim.ymax < 50 * axes.dataLim.ymin
         axes.set_yscale("log")
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1, 3)))
     else:
         axes.set_yscale("symlog", linthresh=1, linscale=0.5)
     axes.minorticks_off()
@@ -90,7 +94,7 @@ def logarithmic(axes: Axes) -> None:
 def legend(axes: Axes) -> None:
     if axes.get_legend_handles_labels()[0]:
         for text in axes.legend(fontsize=8.5, edgecolor="none", handlelength=1.2, labelspacing=0.3).get_texts():
-            text.set_parse_math(False)
+            text.set(**LITERAL)
 
 
 def bars(axes: Axes, shares: Mapping[float, Share | None], colour: str, thickness: float, label: str = "") -> None:
@@ -111,11 +115,11 @@ def over_rows(axes: Axes, heading: str, names: list[str]) -> None:
     axes.set(xlim=(0, 1.14), ylim=(len(names) - 0.4, -0.6))
     axes.spines["bottom"].set_bounds(0, 1)
     axes.set_xticks([0, 0.5, 1], ["0%", "50%", "100%"])
-    axes.set_yticks(range(len(names)), names, parse_math=False)
+    axes.set_yticks(range(len(names)), names, **LITERAL)
     axes.grid(axis="x", color=RULE)
 
 
 def plain(name: str, limit: int = 20) -> str:
     """A name from a task file, fit for a label. Control characters would make the SVG invalid."""
-    name = "".join(character if character.isprintable() else " " for character in name)
+    name = printable(name, keep="")
     return name if len(name) <= limit else f"{name[: limit - 1]}…"

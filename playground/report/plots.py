@@ -58,7 +58,7 @@ def plot_rl(run: Run) -> Figure:
     }
     for panel, (name, heading) in zip(axes[1:], headings.items(), strict=True):
         draw.curve(panel, *results.series("rl", name))
-        _held_out(panel, results, name)
+        _held_out(panel, results, name, label="")  # the first panel has the key. Here its dot would pass for data
         draw.over_steps(panel, heading)
     return draw.figure_of(axes)
 
@@ -100,7 +100,7 @@ def plot_feedback(run: Run) -> Figure:
         axes[2].axhline(0, color=draw.GREY, linewidth=1)
     draw.over_steps(axes[1], "Episodes with each fault", shares=True)
     draw.over_steps(axes[2], "Teacher's gain, nats")
-    if axes[2].dataLim.ymax > 10:  # or one huge gain makes the others look like 0
+    if axes[2].lines and axes[2].dataLim.ymax > 10:  # or one huge gain makes the others look like 0
         draw.logarithmic(axes[2])
     return draw.figure_of(axes)
 
@@ -164,14 +164,14 @@ def _rate(axes: Axes, results: Results, measure: str, heading: str) -> None:
     draw.over_steps(axes, heading, shares=True)
 
 
-def _held_out(axes: Axes, results: Results, measure: str) -> None:
+def _held_out(axes: Axes, results: Results, measure: str, label: str = "held out") -> None:
     """Points for the evaluations before, during and after RL."""
     points = {0: getattr(results.before, measure, None)}
     points |= dict(zip(*results.series("rl", f"eval/{measure}"), strict=True))
     if (last := getattr(results.after, measure, None)) is not None:
         points[len(results.lines["rl"])] = last
     if known := [(step, value) for step, value in points.items() if value is not None]:
-        axes.plot(*zip(*known, strict=True), "o", color=draw.ORANGE, mec="white", ms=7, label="held out", clip_on=False)
+        axes.plot(*zip(*known, strict=True), "o", color=draw.ORANGE, mec="white", ms=7, label=label, clip_on=False)
 
 
 def _long_tasks(axes: Axes, results: Results) -> None:

@@ -1,14 +1,26 @@
 """Episodes and hints as HTML. The report and notebooks share the markup."""
 
+import re
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from playground.agent.episode import Episode, Feedback
+from playground.terminal import printable
+
+
+def as_text(value: object) -> Markup:
+    """Escaped, and on one line of HTML: in a notebook exported as Markdown, all after a blank line is Markdown."""
+    if isinstance(value, Markup):
+        return value
+    return escape(printable(str(value), keep="\n\t")).replace("\n", Markup("&#10;"))
+
 
 TEMPLATES = Environment(
     loader=PackageLoader("playground.report"),
     autoescape=True,
+    finalize=as_text,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
@@ -16,8 +28,8 @@ TEMPLATES = Environment(
 
 
 def render(template: str, **values: Any) -> str:
-    """JSON can hold half of a surrogate pair, which UTF-8 cannot, so one is shown as its escape."""
-    return TEMPLATES.get_template(template).render(values).encode("utf-8", "backslashreplace").decode("utf-8")
+    """Without blank lines, for the sake of Markdown."""
+    return re.sub(r"\n\s*\n", "\n", TEMPLATES.get_template(template).render(values))
 
 
 def episode_html(episode: Episode) -> str:

@@ -199,6 +199,7 @@ def test_rl_alone_with_no_feedback_and_no_held_out_tasks(tmp_path):
     finish(run, before_rl=empty, after_rl=empty, long_task_baselines={"truncate": None, "stop": None})
     page = page_of(run)
     assert "Text feedback was off" in page.text
+    assert "Teacher's gain, nats" in page.plots  # with no values, so with no scale
     assert "no scores on held-out tasks" in page.text
     assert "planted" not in page.text
 
@@ -231,7 +232,7 @@ def test_text_stays_text(tmp_path):
     page = page_of(run)
     assert "script" not in page.tags
     assert MARKUP in page.text
-    assert {r"$\nosuch$", "<b>日本語 "} <= set(page.plots)
+    assert {r"$\nosuch$", r"<b>日本語\x00"} <= set(page.plots)
 
 
 def test_a_folder_that_is_not_a_run_is_refused(tmp_path):
