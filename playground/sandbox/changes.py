@@ -17,8 +17,7 @@ def read_changes(root: str, given: dict[str, bytes], wanted: str, limits: dict) 
 
     `dropped` names the other new files, and all that is neither a regular file nor a folder.
     """
-    is_regular = {path: entry.is_file(follow_symlinks=False) for path, entry in walk(root) if path[-1] != "/"}
-    is_wanted = re.compile(wanted, re.DOTALL).fullmatch
+    is_regular, is_wanted = dict(entries_of(root)), re.compile(wanted, re.DOTALL).fullmatch
     present = set(filter(is_regular.get, is_regular))
     dropped = sorted(path for path in is_regular if path not in present or not (path in given or is_wanted(path)))
     changes: dict[str, bytes | None] = dict.fromkeys(sorted(given.keys() - present))
@@ -36,6 +35,11 @@ def read_changes(root: str, given: dict[str, bytes], wanted: str, limits: dict) 
             else:
                 cut = True
     return {"changes": changes, "changes_cut": cut, "dropped": dropped}
+
+
+def entries_of(root: str) -> Iterator[tuple[str, bool]]:
+    """The path of all but folders, and whether it is a regular file."""
+    return ((path, entry.is_file(follow_symlinks=False)) for path, entry in walk(root) if path[-1] != "/")
 
 
 def walk(root: str) -> Iterator[tuple[str, os.DirEntry]]:

@@ -99,10 +99,10 @@ def run(job: dict, main: Callable, confine: Callable[[str], None], parent: int) 
         usage = disk.Usage(folder)
         pid = os.fork()
         if pid == 0:
-            child(job, main, confine, output_end, started_end, report)
+            child(job, main, confine, output_end, report, started_end)
         os.close(output_end)
         os.close(started_end)
-        result = watch(pid, output, job["limits"], usage, parent)
+        result = watch(pid, output, job["limits"], parent, usage)
         if not os.read(started, 1) and not result["exceeded"]:
             raise RuntimeError(f"could not confine a process: {result['output'] or result['status']}")
         result["report"] = os.pread(report, min(os.fstat(report).st_size, REPORT_BYTES), 0)
@@ -135,7 +135,7 @@ def remove(folder: str) -> None:
 
 
 def child(
-    job: dict, main: Callable, confine: Callable[[str], None], output: int, started: int, report: int
+    job: dict, main: Callable, confine: Callable[[str], None], output: int, report: int, started: int = 1
 ) -> NoReturn:
     status = 1
     try:
@@ -169,7 +169,7 @@ def set_limit(kind: int, value: int) -> None:
     resource.setrlimit(kind, (value, value))
 
 
-def watch(pid: int, output: int, limits: dict, usage: disk.Usage, parent: int) -> dict:
+def watch(pid: int, output: int, limits: dict, parent: int, usage: disk.Usage | None = None) -> dict:
     """Collect what the child prints until it ends or passes a limit, then end its whole process group."""
     kept, room = bytearray(), limits["output_bytes"]
     exceeded, ended, status = None, 0, 0
@@ -191,7 +191,7 @@ def watch(pid: int, output: int, limits: dict, usage: disk.Usage, parent: int) -
             if (gap := time.monotonic() - looked) >= TICK:
                 seconds, looked = seconds + min(gap, PAUSE), looked + gap
                 ended, status = os.waitpid(pid, os.WNOHANG)
-                exceeded = None if ended else limit_exceeded(pid, seconds, usage, limits)
+                exceeded = None if ended else limit_exceeded(pid, seconds, limits, usage)
     finally:
         if not ended:
             os.kill(pid, signal.SIGKILL)  # it may not have made its group yet
@@ -211,13 +211,13 @@ def watch(pid: int, output: int, limits: dict, usage: disk.Usage, parent: int) -
     }
 
 
-def limit_exceeded(group: int, seconds: float, usage: disk.Usage, limits: dict) -> str | None:
+def limit_exceeded(group: int, seconds: float, limits: dict, usage: disk.Usage | None = None) -> str | None:
     """RLIMIT_NPROC is void for root and counts the user's other processes, so we count for ourselves."""
     processes = list(linux.members(group, os.getpgid))
     if sum(threads for _, threads, _ in processes) > limits["processes"]:
         return "process"
     if sum(resident for _, _, resident in processes) > limits["memory_mb"] << 20:
         return "memory"
-    if usage.exceeds(limits["disk_mb"] << 20):
+    if usage and usage.exceeds(limits["disk_mb"] << 20):
         return "disk"
     return "time" if seconds > limits["seconds"] else None
