@@ -17,9 +17,9 @@ from torch import Tensor
 
 from playground.errors import InputError
 from playground.evaluate import Evaluator
+from playground.local import local
 from playground.module import ComposerModule, diverged
 from playground.parallel.costs import peak_flops, peak_memory_gib, training_flops
-from playground.parallel.sharding import local
 from playground.runs.checkpoint import RunState, load_tensors, named_tensors, save_checkpoint
 from playground.runs.folder import RunFolder
 from playground.runs.optimizer_state import create_state, restore_values, state_values

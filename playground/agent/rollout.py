@@ -102,7 +102,7 @@ class Agent:
         lengths = {task.id: len(self.chat.opening(task.prompt) + self.chat.header) for task in tasks}
         if ids := [name for name, length in lengths.items() if length >= context]:
             message = "%d tasks, such as %r, cannot be played: prompts of up to %d tokens fill agent.context=%d."
-            log.warning(message, len(ids), ids[0], max(lengths.values()), context)
+            log.warning(f"{message} They count as failed. Raise it.", len(ids), ids[0], max(lengths.values()), context)
 
     def warn_of_long_context(self, architecture: Architecture) -> None:
         if (positions := architecture.max_positions) and (context := self.config.agent.context) > positions:

@@ -22,11 +22,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, ablate, plan, tokenize, experiments, report, monitor.monitor):
-    app.command()(command)
+app.command()(run)
 app.command("eval")(evaluate)
-for command in (models.compare, solve.solve, export.export):
-    app.command()(command)
+app.command()(ablate)
+app.command()(solve.solve)
+app.command()(report)
+app.command()(monitor.monitor)
+app.command()(models.compare)
+app.command()(export.export)
+app.command()(tokenize)
+app.command()(plan)
+app.command()(experiments)
 tasks_app.command()(make.make)
 app.add_typer(tasks_app, name="tasks")
 

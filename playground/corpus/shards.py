@@ -18,6 +18,7 @@ from playground.agent.tokenizer import train_tokenizer
 from playground.corpus.sources import Piece, read_pieces
 from playground.errors import InputError
 from playground.files import read_text, write_text
+from playground.runs.disk import writing
 
 INDEX = "shards.json"
 SHARD_TOKENS = 2**28
@@ -96,13 +97,14 @@ def tokenize(
 
     partial = out.with_name(f".{out.name}.partial")  # the folder counts once it is renamed
     shutil.rmtree(partial, ignore_errors=True)
-    tokenizer.save_pretrained(partial)
+    with writing(out):
+        tokenizer.save_pretrained(partial)
     index = Index(dtype="<u2" if len(tokenizer) <= 2**16 else "<u4", tokens=[0], sha256="")
     digest = hashlib.sha256()
     for ids in encode(chain.from_iterable(read_pieces(source, field) for source in sources), tokenizer):
         if index.tokens[-1] >= shard_tokens:
             index.tokens.append(0)
-        with _shard(partial, len(index.tokens) - 1).open("ab") as shard:
+        with writing(out), _shard(partial, len(index.tokens) - 1).open("ab") as shard:
             shard.write(data := ids.astype(index.dtype).tobytes())
         digest.update(data)
         index.tokens[-1] += len(ids)

@@ -1,6 +1,5 @@
 """Reviewing the episodes that a run has stored. Its config is never read, so it can start nothing."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -8,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from playground.agent.episode import Episode
+from playground.agent.episode_file import episodes_by_line
 from playground.errors import InputError
-from playground.files import read_text
 from playground.monitor.reviewer import REVIEWER, Reviewer, find_flags
-from playground.runs.folder import EPISODE, RunFolder
+from playground.runs.folder import RunFolder
 
 
 @dataclass
@@ -42,7 +41,7 @@ def review_run(path: str | Path, source: str = "*", reviewer: Reviewer | None = 
     """
     findings = Findings()
     for file in episode_files(Path(path), source):
-        episodes = _read(file)
+        episodes = episodes_by_line(file)
         findings.episodes += len(episodes)
         for (line, episode), flags in zip(episodes.items(), find_flags([*episodes.values()], reviewer), strict=True):
             turns = {flag.turn for flag in flags if flag.rule == REVIEWER}
@@ -62,16 +61,3 @@ def episode_files(path: Path, source: str = "*") -> list[Path]:
     if not names and source != "*":
         raise InputError(f"{path} has no episodes called {source!r}. Try 'rl-*', 'before_rl-*' or 'after_rl-*'.")
     return [folder.rollouts / f"{name}.jsonl" for name in names]
-
-
-def _read(file: Path) -> dict[int, Episode]:
-    episodes = {}
-    for number, line in enumerate(read_text(file, "episode file").split("\n"), 1):
-        try:
-            if line.strip():
-                episodes[number] = EPISODE.validate_python(json.loads(line))
-        except (ValueError, RecursionError):
-            raise InputError(
-                f"{file}, line {number}: this is not an episode. Restore the file, or remove it."
-            ) from None
-    return episodes
