@@ -1,5 +1,9 @@
 question: Does training the note matter?
 claim: Giving a note's tokens the episode's advantage makes the notes better, and more tasks are solved.
+reading: >-
+  An episode's reward does reach its notes. Left out of the loss, the flawed notes do worse than truncation. Trained,
+  they beat it. They still trail a context that holds everything when sampling, but match it greedily, and read little
+  more than half as many tokens.
 planted: >-
   The agent walks a one-way corridor of 4 to 16 rooms, and at its end says the code that one room showed. A context
   holds 6 rooms. Each of the script's notes loses the code half the time. The arms without notes have no such

@@ -24,7 +24,7 @@ X_LABELS = {"step": "Step", "tokens": "Tokens trained on", "seconds": "Seconds o
 
 
 def plot_study(results: Results) -> Figure:
-    """The measure, and the panels under `plot`. With none there, the measures beside it."""
+    """The measure, and the panels under `plot` or else the measures beside it. The first panel is the legend too."""
     design = Design.model_validate(results["study"])
     plot, own = design.plot, partial(_seeds, results, design.measure)
     panels: list[Panel] = [partial(_curve, results, column, x) for column in plot.curve for x in plot.x]
@@ -130,8 +130,11 @@ def _scatter(results: Results, y: str, x: str, axes: Axes) -> None:
 
 def _series(results: Results, series: Series, axes: Axes) -> None:
     names = set()
-    for (label, line), colour in zip(series.lines.items(), cycle(draw.MANY_COLOURS)):
+    taken: list[str] = []
+    for label, line in series.lines.items():
         named = {x: point_of(term, results["measure"]) for x, term in sorted(line.items())}
+        own = _colours(results)[named[max(named)][0]]  # of its last arm, unless another line has that
+        taken.append(colour := next((each for each in (own, *draw.MANY_COLOURS) if each not in taken), own))
         names |= {name for _, name in named.values()}
         points = {x: values_of(results["arms"], *point) for x, point in named.items()}
         means = np.array([point["mean"] for point in points.values()], float)
@@ -140,6 +143,7 @@ def _series(results: Results, series: Series, axes: Axes) -> None:
     _finish(axes, series.y_label or (names.pop() if len(names) == 1 else results["measure"]), series.x_label)
     axes.set_xticks(sorted({x for line in series.lines.values() for x in line}))
     axes.xaxis.set_major_formatter("{x:g}")
+    draw.legend(axes)
 
 
 def _half(estimate: dict[str, Any]) -> float:
@@ -150,4 +154,3 @@ def _finish(axes: Axes, heading: str, x_label: str, grid: Any = "y") -> None:
     draw.title(axes, draw.plain(heading, 52))
     axes.set_xlabel(x_label, fontsize=9, color=draw.INK, parse_math=False)
     axes.grid(axis=grid, color=draw.RULE)
-    draw.legend(axes)
