@@ -4,7 +4,7 @@ READY := .venv/.installed
 OUT ?= runs/demo
 STUDIES ?= $(basename $(notdir $(wildcard experiments/ablations/*.yaml)))
 
-.PHONY: setup demo test lint notebooks bench scaling ablations gpu-check faults install-check conda-check
+.PHONY: setup demo test lint notebooks bench scaling ablations gpu-check faults learning install-check conda-check
 
 setup: $(READY)
 
@@ -51,6 +51,9 @@ ablations: $(READY)
 
 faults: $(READY)
 	$(BIN)/python tests/faults/kills.py
+
+learning: $(READY)
+	$(BIN)/playground ablate experiments/learning.yaml --out runs/learning
 
 # These two install the last commit into a new environment, so they need no .venv.
 install-check:

@@ -1,4 +1,4 @@
-# The table in docs/recipe.md: playground ablate experiments/learning.yaml --out runs/learning
+# The table in docs/recipe.md: `make learning`.
 question: Does the toy recipe learn, and is it text feedback that removes the calls to a missing tool?
 
 base: toy.yaml

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, TextIO
 from playground import limits
 from playground.errors import InputError
 
-RUN_MARK = ".playground-run"  # the empty file that marks a run folder as ours
+RUN_MARK = ".playground-run"  # marks a run folder as ours, and holds its format
 
 # UTF-32 comes first, because its little-endian mark starts with UTF-16's.
 BYTE_ORDER_MARKS = {

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -35,13 +36,13 @@ def blaming(path: str | Path, number: int) -> Iterator[None]:
         raise InputError(f"{path}, line {number}: {str(error).removesuffix('.')}.") from None
 
 
-def parse_object(line: str) -> dict[str, Any]:
-    """ValueError unless `line` is a JSON object that can be read in only one way."""
+def parse_object(line: str, only: str | None = None) -> dict[str, Any]:
+    """ValueError unless `line` is a JSON object that can be read in only one way, or of which the key `only` can."""
     too_deep = ValueError(f"the JSON is nested too deeply: the limit is {limits.NESTING} levels. Flatten it")
     if not line.lstrip().startswith("{"):
         raise ValueError("this is not a JSON object. Write one {...} per line, with no list or comments around")
     try:
-        value = json.loads(line, object_pairs_hook=without_repeats)
+        value = json.loads(line, object_pairs_hook=partial(without_repeats, only=only))
     except json.JSONDecodeError as error:
         problem = f"{error.msg.removesuffix(' at')} at column {error.colno}"
         raise ValueError(f"not valid JSON ({problem}). Write one JSON object per line") from None
@@ -52,10 +53,10 @@ def parse_object(line: str) -> dict[str, Any]:
     return value
 
 
-def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]], only: str | None = None) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if key in found:
+        if key in found and only in (None, key):
             raise ValueError(f"the key {key!r:.80} appears twice. Keep one")
         found[key] = value
     return found

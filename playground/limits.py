@@ -20,6 +20,8 @@ REPO_MB = 1024
 REPO_FILES = 100_000
 SOLVE_MB = 100  # every command gets a fresh copy of it all
 SOLVE_FILE_MB = 5
+UNPACKED_MB = 256  # of each file in the leak search, so that a bomb cannot fill the memory
+UNPACKED_DEPTH = 4
 
 # Tools
 CALLS = 256

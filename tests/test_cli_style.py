@@ -87,6 +87,7 @@ def after_interrupt(error):
     [
         (OSError(errno.ENOSPC, "No space left on device"), 2, "Error: No space left on device. Check the "),
         (OSError(errno.EACCES, "Permission denied", "a/b"), 2, "Error: a/b: Permission denied. Check the path"),
+        (ConnectionRefusedError(errno.ECONNREFUSED, "Refused"), 2, "Error: Refused. Check the connection."),
         (OSError("Two\nlines"), 2, "Error: Two lines. "),
         (KeyboardInterrupt(), 130, ""),
         (after_interrupt(SystemExit(1)), 130, ""),
@@ -101,6 +102,17 @@ def test_an_error_from_anywhere_ends_plainly(playground, monkeypatch, error, sta
     ending, out, err = playground("experiments", "--out", "new")
     assert (ending, out) == (status, "")
     assert err.startswith(message) and err.count("\n") == bool(message)
+
+
+def test_a_plug_ins_own_error_keeps_its_traceback(playground, monkeypatch):
+    (error := ConnectionRefusedError()).add_note("This came from the plug-in judge.py:judge, under reward.terms.")
+
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr("playground.shipped.copy_experiments", fail)
+    with pytest.raises(ConnectionRefusedError):
+        playground("experiments", "--out", "new")
 
 
 def test_a_bug_keeps_its_traceback(playground, monkeypatch):

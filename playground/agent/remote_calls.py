@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator
 
+from playground import limits
 from playground.agent.calls import GRANITE, HERMES, OBJECT, CallFormat, json_calls
 from playground.agent.episode import ToolCall
 
@@ -81,7 +82,8 @@ class Answer:
     def calls(self) -> list[ToolCall]:
         if not self.said.tool_calls:
             return calls_in(self.text)
-        return [ToolCall(call.function.name or "", _as_json(call.function.arguments)) for call in self.said.tool_calls]
+        native = self.said.tool_calls[: limits.CALLS]
+        return [ToolCall(call.function.name or "", _as_json(call.function.arguments)) for call in native]
 
     def as_message(self, first_turn: int) -> Message:
         """Thinking models need their reasoning back, and some a signature that came with each call."""

@@ -35,7 +35,7 @@ def _ending(error: BaseException) -> tuple[int, str] | None:
             return STOPPED, ""
         case InputError():
             return BAD_INPUT, str(error)
-        case OSError():
+        case OSError() if error.filename or not hasattr(error, "__notes__"):  # a note marks a plug-in's own
             return BAD_INPUT, _explain(error)
         case FloatingPointError():
             return FAILED, str(error)
@@ -64,7 +64,8 @@ def _is_sandbox_failure(error: RuntimeError) -> bool:
 
 def _explain(error: OSError) -> str:
     place = f"{error.filename}: " if error.filename else ""
-    cure = f"Check the {'path, its ' if place else ''}permissions and the free space."
+    suspects = "path, its permissions and the free space" if place else "permissions and the free space"
+    cure = f"Check the {'connection' if isinstance(error, ConnectionError | TimeoutError) else suspects}."
     problem = (error.strerror or str(error) or type(error).__name__).rstrip(".")
     return place + " ".join(" ".join([f"{problem}.", *getattr(error, "__notes__", [cure])]).split())
 

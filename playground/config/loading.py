@@ -13,7 +13,7 @@ from playground import limits
 from playground.config.faults import closest_key, explain_all, keys_of, wrong_value
 from playground.config.plugin import KINDS, SPELLING, Plugin
 from playground.config.schema import Config
-from playground.config.yaml_text import BOOLEANS as BOOLEANS
+from playground.config.yaml_text import BOOLEANS as BOOLEANS  # released from this module
 from playground.config.yaml_text import flatten as flatten
 from playground.config.yaml_text import read_value, read_yaml, write_yaml
 from playground.errors import InputError
@@ -100,14 +100,22 @@ def _read_layers(path: Path, extended_by: list[Path], seen: list[Path]) -> Itera
     for name in parents if isinstance(parents, list) else [parents]:
         if not isinstance(name, str):
             raise InputError(f"{places['extends']}: `extends` takes a file name or a list of them.")
-        if not os.path.exists(parent := path.parent / name):  # noqa: PTH110 (it never raises)
-            raise InputError(f"{places['extends']}: {parent}: no such config file. Give its path relative to this one.")
+        parent = next(filter(os.path.exists, _places_of(name, path.parent)), None)
+        if parent is None:
+            cure = "Give its path relative to this one"
+            raise InputError(f"{places['extends']}: {path.parent / name}: no such config file. {cure}.")
         if any(map(parent.samefile, chain)):
             loop = " -> ".join(each.name for each in [*chain, parent])
             raise InputError(f"{places['extends']}: {parent.name} extends itself ({loop}). Remove the loop.")
         yield from _read_layers(parent, chain, seen)
     settings = {tuple(name.split(".")): (value, places[name]) for name, value in flatten(tree).items()}
     yield _locate_paths(settings, path.parent)
+
+
+def _places_of(name: str, folder: Path) -> Iterator[Path]:
+    yield folder / name
+    if (shipped := or_shipped(name)) != Path(name):
+        yield shipped
 
 
 def _read_override(override: str) -> Settings:
@@ -185,13 +193,13 @@ def _validate(tree: dict[str, Any], settings: list[tuple[Key, Any, str]]) -> Con
         raise InputError(SECRET_VALUE.sub("...", explain_all(error, lambda fault: _explain(fault, settings)))) from None
     for location in _switches_taken_for_numbers(tree, config.model_dump()):
         _, place = _last_set(location, settings)
-        raise InputError(f"{place}: {'.'.join(location)}: Input should be a number, not true or false.")
+        raise InputError(f"{place}: {'.'.join(location)}: Input should be a number, not true.")
     return config
 
 
 def _switches_taken_for_numbers(given: Any, read: Any, location: Key = ()) -> Iterator[Key]:
-    """pydantic reads true as 1, unless it is made so strict that it also refuses 1e3 steps."""
-    if isinstance(given, bool) and not isinstance(read, bool):
+    """pydantic reads true as 1, unless it is made so strict that it also refuses 1e3 steps. false is a fair way to say 0."""
+    if given is True and not isinstance(read, bool):
         yield location
     elif isinstance(given, dict | list | tuple) and isinstance(read, dict | tuple):
         for name in given if isinstance(given, dict) else range(len(given)):

@@ -34,7 +34,7 @@ def read_pieces(source: str | Path, field: str = "text") -> Iterator[Piece]:
     elif path.suffix.lower() == ".parquet":
         yield from _rows(_parquet_rows(path), field, f"{path}, row")
     elif path.suffix.lower() == ".jsonl":
-        yield from _rows(_json_rows(path), field, f"{path}, line")
+        yield from _rows(_json_rows(path, field), field, f"{path}, line")
     else:
         with open_text(path, WHAT, max_mb=None) as text:
             pieces = iter(lambda: text.read(PIECE_CHARACTERS) + text.readline(PIECE_CHARACTERS), "")
@@ -53,11 +53,11 @@ def _rows(rows: Iterable[tuple[int, Any]], field: str, place: str) -> Iterator[P
             yield Piece(text)
 
 
-def _json_rows(path: Path) -> Iterator[tuple[int, Any]]:
+def _json_rows(path: Path, field: str) -> Iterator[tuple[int, Any]]:
     with open_text(path, WHAT, max_mb=None) as text:
         for number, line in numbered_lines(text, path):
             with blaming(path, number):
-                row = parse_object(line)
+                row = parse_object(line, only=field)
             yield number, row
 
 

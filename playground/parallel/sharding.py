@@ -39,7 +39,7 @@ def frozen_copy(model: Transformer, world: World) -> Transformer:
 
 
 def build_optimizer(model: Transformer, settings: OptimizerConfig, world: World) -> Any:
-    """`optimizer_for`, with the rest of the config at its defaults."""
+    """`optimizer_for`, with the rest of the config at its defaults. It stays because it was released."""
     return optimizer_for(model, Config(optimizer=settings), world)
 
 

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from transformers import PreTrainedTokenizerBase
 
 from playground.agent.episode import Episode
-from playground.agent.episode_file import EPISODE as EPISODE
+from playground.agent.episode_file import EPISODE as EPISODE  # released from this module
 from playground.agent.episode_file import read_episodes, save_episodes
 from playground.config.schema import STAGES
 from playground.errors import InputError

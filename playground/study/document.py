@@ -79,7 +79,7 @@ def overview(root: Path, link: str = "") -> str:
             what, size = f"`{results['measure']}`", with_interval(next(iter(results["arms"].values())))
         failed = f", with {len(results['failures'])} failed runs" if results["failures"] else ""
         name, claim = f"[{results['name']}]({link}#{results['name']})", design.claim or design.question or ""
-        rows.append([name, claim, what, size, (results["verdict"] or "none") + failed])
+        rows.append([name, claim, what, size, (results["verdict"] or "nothing predicted") + failed])
     return table(rows) if rows[1:] else "No study has results yet."
 
 

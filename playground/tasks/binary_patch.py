@@ -43,24 +43,33 @@ def apply_binary(old: bytes, lines: list[str]) -> bytes:
         raise ValueError(DAMAGED) from None
     if len(data) != size or not unpacker.eof:
         raise ValueError(DAMAGED)
+    if header[1] == "literal":
+        return data
     try:
-        return data if header[1] == "literal" else _apply_delta(old, io.BytesIO(data))
-    except IndexError:  # it ends within an instruction
+        sizes = io.BytesIO(data)
+        old_size, new_size = _read_size(sizes), _within_limit(_read_size(sizes))
+        new = apply_delta(old, data, new_size)
+    except IndexError:
         raise ValueError(DAMAGED) from None
-
-
-def _apply_delta(old: bytes, delta: io.BytesIO) -> bytes:
-    """Both sizes, then instructions to copy from `old` or to insert. `man gitformat-pack` has the layout."""
-    old_size, new_size, new = _read_size(delta), _within_limit(_read_size(delta)), bytearray()
-    while len(new) <= new_size and (instruction := delta.read(1)):
-        if instruction[0] & 0x80:  # its low bits say which bytes of the offset and the length follow
-            fields = bytes(delta.read(1)[0] if instruction[0] >> bit & 1 else 0 for bit in range(7))
-            offset, length = int.from_bytes(fields[:4], "little"), int.from_bytes(fields[4:], "little")
-            new += old[offset : offset + (length or 0x10000)]
-        else:
-            new += delta.read(instruction[0])
     if (len(old), len(new)) != (old_size, new_size):
         raise ValueError(DAMAGED)
+    return new
+
+
+def apply_delta(base: bytes, delta: bytes, most: int = limits.UNPACKED_MB * limits.MB) -> bytes:
+    """Two sizes, then instructions to copy from `base` or to insert. `man gitformat-pack` has the layout.
+
+    It stops once it has passed `most` bytes. IndexError if `delta` ends within an instruction.
+    """
+    file, new = io.BytesIO(delta), bytearray()
+    _read_size(file), _read_size(file)
+    while len(new) <= most and (instruction := file.read(1)):
+        if instruction[0] & 0x80:  # its low bits say which bytes of the offset and the length follow
+            fields = bytes(file.read(1)[0] if instruction[0] >> bit & 1 else 0 for bit in range(7))
+            offset, length = int.from_bytes(fields[:4], "little"), int.from_bytes(fields[4:], "little")
+            new += base[offset : offset + (length or 0x10000)]
+        else:
+            new += file.read(instruction[0])
     return bytes(new)
 
 

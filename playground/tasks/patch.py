@@ -155,7 +155,8 @@ def as_written(diff: str) -> str:
 
 
 def parse(diff: str) -> Iterator[Change]:
-    diff = as_written(diff)
+    start = "diff --git " if "diff --git " in diff else r"--- .*\n\+\+\+ "
+    diff = "".join(map(as_written, re.split(rf"(?<=\n)(?={start})", diff)))  # joined patches keep their own line ends
     lines = [*diff.removesuffix("\n").split("\n"), "\0"]  # the last ends any hunk
     change, in_git_header, i = None, False, 0
     while i < len(lines) - 1:

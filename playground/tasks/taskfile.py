@@ -15,23 +15,15 @@ from playground import limits
 from playground.errors import InputError
 from playground.files import json_line, open_text, write_text
 from playground.json_lines import blaming, numbered_lines, parse_object
-from playground.json_lines import without_repeats as without_repeats
+from playground.json_lines import without_repeats as without_repeats  # released from this module
 from playground.tasks.runners.plain import TEST_FILE
 from playground.tasks.task import FORMAT, Task
 from playground.tasks.workspace import folders_of, to_bytes
 
 # A `repo` may lie anywhere else, since a run's own task file points back to it. Its files may be sent to an endpoint.
-PRIVATE = (
-    "~/.ssh",
-    "~/.aws",
-    "~/.gnupg",
-    "~/.kube",
-    "~/.config",
-    "~/.cache/huggingface/token",
-    "/etc",
-    "/proc",
-    "/sys",
-)
+PRIVATE = ("~/.ssh", "~/.aws", "~/.gnupg", "~/.kube", "~/.config", "~/.cache/huggingface/token")
+SYSTEM = ("/etc", "/proc", "/sys")
+MAY_HOLD_A_REPO = ("~/.config",)
 
 
 def load_tasks(path: str | Path, *, coding: bool = True) -> list[Task]:
@@ -39,20 +31,20 @@ def load_tasks(path: str | Path, *, coding: bool = True) -> list[Task]:
 
     Without `coding` they are for an environment of the user's own, and need only an id and a prompt.
     """
-    with open_text(path, "task file") as text:
-        numbered = list(islice(numbered_lines(text, path), limits.TASKS + 1))
-    if len(numbered) > limits.TASKS:
-        raise InputError(f"{path}: this holds more than the limit of {limits.TASKS:,} tasks. Split it.")
     tasks: list[Task] = []
     lines: dict[str, int] = {}
-    for number, line in numbered:
-        with blaming(path, number):
-            task = locate(parse(line, coding), Path(path))
-            if coding:
-                check_tests(task)
-            if lines.setdefault(task.id, number) != number:
-                raise ValueError(f"the id {task.id!r} is already on line {lines[task.id]}. Give each task its own")
-        tasks.append(task)
+    with open_text(path, "task file") as text:
+        if next(islice(numbered_lines(text, path), limits.TASKS, None), None):
+            raise InputError(f"{path}: this holds more than the limit of {limits.TASKS:,} tasks. Split it.")
+        text.seek(0)
+        for number, line in numbered_lines(text, path):
+            with blaming(path, number):
+                task = locate(parse(line, coding), Path(path))
+                if coding:
+                    check_tests(task)
+                if lines.setdefault(task.id, number) != number:
+                    raise ValueError(f"the id {task.id!r} is already on line {lines[task.id]}. Give each task its own")
+            tasks.append(task)
     if not tasks:
         raise InputError(f"{path}: this task file is empty. Write one JSON object per line.")
     return tasks
@@ -137,8 +129,9 @@ def locate(task: Task, file: Path) -> Task:
         repo = update["repo"] = _resolve(task.repo, file)
         if not repo.is_dir():
             raise ValueError(f"the repo {str(repo)!r} is not a folder. Give its path relative to the task file")
-        for name in PRIVATE:
-            if repo.is_relative_to(private := _resolve(name, file)) or private.is_relative_to(repo):
+        for name in PRIVATE + SYSTEM:
+            lies_in = repo.is_relative_to(private := _resolve(name, file)) and name not in MAY_HOLD_A_REPO
+            if lies_in or (private.is_relative_to(repo) and os.path.exists(private)):  # noqa: PTH110 (it never raises)
                 raise ValueError(f"the repo {str(repo)!r} would show {name} to the agent. Give it a folder of its own")
         if file.resolve().is_relative_to(repo):  # it holds the hidden tests and the solution
             update["files"] = {**task.files, file.resolve().relative_to(repo).as_posix(): None}

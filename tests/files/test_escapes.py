@@ -61,7 +61,7 @@ def test_links_in_a_repo_lead_nothing_in_and_nothing_out(write, task, tmp_path, 
     assert private.read_text() == "private"
 
 
-@pytest.mark.parametrize("repo", ["~", "..", "../..", "../.ssh", "~/.config/tool", "link"])
+@pytest.mark.parametrize("repo", ["~", "..", "../..", "../.ssh", "~/.config", "link"])
 def test_a_repo_cannot_be_the_home_folder_or_its_keys(write, task, tmp_path, monkeypatch, repo):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     write("home/.ssh/key", "")
@@ -70,6 +70,14 @@ def test_a_repo_cannot_be_the_home_folder_or_its_keys(write, task, tmp_path, mon
     (path.parent / "link").symlink_to("../.ssh")
     with pytest.raises(InputError, match=r"line 1: the repo .* would show ~/\."):
         load_tasks(path)
+
+
+@pytest.mark.parametrize("repo", ["~", "~/.config/tool"])
+def test_a_repo_that_shows_nothing_private_loads(write, task, tmp_path, monkeypatch, repo):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    write(f"home{repo[1:]}/kept.py", "")
+    (loaded,) = load_tasks(write("tasks.jsonl", task | {"repo": repo}))
+    assert "kept.py" in loaded.workspace()
 
 
 @pytest.fixture

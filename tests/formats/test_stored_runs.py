@@ -81,6 +81,14 @@ def test_it_resumes_to_what_it_was(stored, kept):
     torch.testing.assert_close(*weights, atol=1e-4, rtol=0)  # a step moves a weight by about 1e-3
 
 
+def test_the_run_with_checksums_resumes_and_reports(tmp_path):
+    folder = RunFolder(shutil.copytree(HERE / "checksummed-run", tmp_path / "run"))
+    lines = folder.read_metrics()
+    run(load_config(folder.config, ["stages=[pretrain,warm_start]"]), folder.path)
+    assert lines and folder.read_metrics()[: len(lines)] == lines
+    assert folder.read_metrics()[-1]["stage"] == "warm_start" and folder.report.is_file()
+
+
 def test_damage_is_noticed_with_and_without_checksums(stored, tmp_path):
     checksummed = RunFolder(shutil.copytree(HERE / "checksummed-run", tmp_path / "checksummed"))
     for folder, at in [(stored, 8), (checksummed, -1)]:  # in the header, and in a number

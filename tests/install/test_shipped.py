@@ -35,3 +35,9 @@ def test_copying_overwrites_nothing(playground, experiments):
         status, _, err = playground("experiments", "--out", out)
         assert (status, "new or empty folder" in err) == (2, True)
     assert Path("mine/smoke.yaml").read_text() == "seed: 7\n"
+
+
+def test_a_config_of_ones_own_extends_a_shipped_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.yaml").write_text("extends: experiments/smoke.yaml\neval: {every: false}")
+    assert load_config("mine.yaml") == load_config("experiments/smoke.yaml", ["eval.every=0"])

@@ -137,3 +137,11 @@ def test_offsets_line_ends_and_editors(diff, end):
 def test_patches_that_do_not_apply(diff, message):
     with pytest.raises(InputError, match=message):
         apply_patch({"x.py": "a\n\nb\n"}, diff)
+
+
+@pytest.mark.parametrize("header", ["", "diff --git a/{0} b/{0}\n"])
+@pytest.mark.parametrize("ends", [("\n", "\r\n"), ("\r\n", "\n")])
+def test_joined_patches_may_differ_in_their_line_ends(header, ends):
+    one = header + "--- a/{0}\n+++ b/{0}\n@@ -1 +1 @@\n-old\n+new\n"
+    diff = "".join(one.format(name).replace("\n", end) for name, end in zip("ab", ends, strict=True))
+    assert apply_patch({"a": "old\n", "b": "old\n"}, diff) == {"a": "new\n", "b": "new\n"}

@@ -4,7 +4,6 @@ import logging
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -18,6 +17,7 @@ from playground.factory.deletion.verify import is_deletion, task_id, verify
 from playground.tasks import Grader, Task, load_tasks, save_tasks
 from playground.tasks.workspace import digest
 from playground.terminal import printable
+from playground.threads import thread_pool
 
 log = logging.getLogger(__name__)
 
@@ -115,8 +115,8 @@ def _add_tasks(made: Made, count: int, found: Survey, grader: Grader, seed: int,
         for feature in features(repository.graph, found.coverage, seed)
         if feature.names not in done and not any(names <= set(feature.names) for names in hopeless)
     )
-    pool, in_a_row = ThreadPoolExecutor(grader.workers), 0
-    try:
+    in_a_row = 0
+    with thread_pool(grader.workers) as pool:
         while in_a_row < PATIENCE and (batch := list(islice(candidates, min(grader.workers, count - len(made.tasks))))):
             results = map(attempt, batch) if play else pool.map(attempt, batch)  # a policy may not be thread-safe
             for feature, result in zip(batch, results, strict=True):
@@ -131,8 +131,6 @@ def _add_tasks(made: Made, count: int, found: Survey, grader: Grader, seed: int,
                     in_a_row += 1
                 made.drop(flaky.copy())
                 yield
-    finally:
-        pool.shutdown(wait=False)  # so that Ctrl-C need not wait for a test
 
 
 def _warn(fault: str, tests: list[str]) -> None:

@@ -12,7 +12,10 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-MAX_DEPTH, MAX_BYTES = 4, 256 << 20  # for each file of the workspace, so that a bomb cannot fill the memory
+from playground import limits
+from playground.tasks.binary_patch import apply_delta
+
+MAX_DEPTH, MAX_BYTES = limits.UNPACKED_DEPTH, limits.UNPACKED_MB * limits.MB
 DAMAGE = (OSError, EOFError, ValueError, LookupError, RuntimeError)
 FORMAT_ERRORS = (zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 PACK = b"PACK\0\0\0\2"
@@ -87,19 +90,6 @@ def inflate(file: io.BytesIO) -> bytes:
             raise EOFError
         content += decompressor.decompress(chunk)
     file.seek(-len(decompressor.unused_data), io.SEEK_CUR)
-    return bytes(content)
-
-
-def apply_delta(base: bytes, delta: bytes) -> bytes:
-    file, content = io.BytesIO(delta), bytearray()
-    number(file), number(file)  # the sizes before and after
-    while len(content) < MAX_BYTES and (command := int.from_bytes(file.read(1))):
-        if command & 0x80:  # a copy, whose low bits say which bytes of its offset and size follow
-            fields = b"".join(file.read(1) if command >> bit & 1 else b"\0" for bit in range(7))
-            offset, size = int.from_bytes(fields[:4], "little"), int.from_bytes(fields[4:], "little")
-            content += base[offset : offset + (size or 1 << 16)]
-        else:
-            content += file.read(command)
     return bytes(content)
 
 
