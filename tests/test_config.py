@@ -121,7 +121,7 @@ def test_a_value_is_read_as_it_was_meant(tmp_path, key, text, value):
     assert attrgetter(key)(load_config(write(tmp_path, f"{key}: {text}"))) == value
 
 
-@pytest.mark.parametrize("text", ["true", "False", "yes", "off", "1:30", "1:30.5", ".nan", "nan", "-.inf", "1e999"])
+@pytest.mark.parametrize("text", ["true", "True", "yes", "off", "1:30", "1:30.5", ".nan", "nan", "-.inf", "1e999"])
 @pytest.mark.parametrize(
     "override", ["seed=#", "rl.lr=#", "model.init_std=#", "toy.levels.api=#", "curriculum.eval_levels=[1, #]"]
 )

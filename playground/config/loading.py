@@ -198,7 +198,7 @@ def _validate(tree: dict[str, Any], settings: list[tuple[Key, Any, str]]) -> Con
 
 
 def _switches_taken_for_numbers(given: Any, read: Any, location: Key = ()) -> Iterator[Key]:
-    """pydantic reads true as 1, unless it is made so strict that it also refuses 1e3 steps. false is a fair way to say 0."""
+    """pydantic reads true as 1, unless it is made so strict that it also refuses 1e3 steps. false may mean 0."""
     if given is True and not isinstance(read, bool):
         yield location
     elif isinstance(given, dict | list | tuple) and isinstance(read, dict | tuple):
