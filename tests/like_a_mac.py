@@ -5,6 +5,7 @@ import pkgutil
 
 import lightning  # noqa: F401 (other people's packages must first see the real platform)
 import matplotlib.figure  # noqa: F401
+import psutil  # noqa: F401
 import torch
 from transformers import PreTrainedTokenizerFast  # noqa: F401
 

@@ -86,7 +86,7 @@ def test_a_bad_source_is_named_and_leaves_no_shards(tmp_path, content, message):
 
 def test_a_repeated_key_outside_the_text_does_no_harm(tmp_path):
     (tmp_path / "rows.jsonl").write_text('{"text": "abc", "meta": {"url": 1, "url": 2}}')
-    assert tokenize([tmp_path / "rows.jsonl"], tmp_path / "out", BYTES).tokens == [4]
+    assert tokenize([tmp_path / "rows.jsonl"], tmp_path / "out", BYTES).tokens == [3]
 
 
 def test_shards_are_neither_overwritten_nor_read_when_cut_short(tmp_path, rows):

@@ -271,7 +271,7 @@ def test_bad_arguments_are_refused_before_anything_runs(tmp_path):
     repo, notes = write(tmp_path / "repo", CALC), write(tmp_path, {"notes.txt": "mine"}) / "notes.txt"
     for arguments, message in [
         (["--repo", tmp_path / "absent", "--out", tmp_path / "out"], "no such folder"),
-        (["--repo", repo, "--out", notes], "not valid JSON"),
+        (["--repo", repo, "--out", notes], "not a JSON object"),
         (["--repo", repo, "--out", tmp_path / "out", "--python", "absent"], "no such interpreter"),
     ]:
         error = CliRunner().invoke(app, ["tasks", "make", *map(os.fspath, arguments)]).exception
