@@ -48,6 +48,7 @@ def assert_all_end(processes):
 
 def is_alive(process):
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        # The first thread can be a zombie while the others still hold the process's files.
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
     except psutil.NoSuchProcess:
         return False

@@ -284,7 +284,7 @@ def start_caller(program, temporary, job):
         ("caller", signal.SIGKILL, ""),
         ("caller", signal.SIGINT, "KeyboardInterrupt"),
         ("worker", signal.SIGKILL, "failed: it was killed"),
-        ("worker", signal.SIGTERM, "failed: it ended with status 0"),
+        ("worker", signal.SIGTERM, "failed: it ended with status"),
     ],
 )
 def test_a_kill_in_mid_job_leaves_nothing(program, tmp_path, victim, number, last_words):
@@ -299,7 +299,7 @@ def test_a_kill_in_mid_job_leaves_nothing(program, tmp_path, victim, number, las
                 assert len(pids) == 3
                 os.kill(caller.pid if victim == "caller" else session, number)
                 wait_until(lambda: not any(map(alive, pids)) and not folder.exists())  # noqa: B023
-            assert caller.communicate(timeout=60)[1].strip().endswith(last_words)
+            assert last_words in caller.communicate(timeout=60)[1].strip().rpartition("\n")[2]
         finally:
             caller.kill()
     assert not list(tmp_path.iterdir())

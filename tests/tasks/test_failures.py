@@ -154,7 +154,7 @@ def test_missing_software_is_an_error_and_spares_the_other_tasks(toy_grader, tmp
 def test_a_failure_reaches_no_score_advantage_or_curriculum(sabotage, make_agent):
     breaks = sabotage(FAULTS["was killed"])
     small = ["model.hidden=32", "model.layers=2", "rl.groups=1", "rl.group_size=2", "agent.max_episode_tokens=2"]
-    with Grader(trusted=True) as grader:
+    with Grader(trusted=True, workers=1) as grader:  # two would race for the counter
         agent = replace(make_agent(*small, "feedback.weight=0", "curriculum.mode=select"), grader=grader)
         model = Transformer(agent.config.model.architecture)
         stage, evaluator = RL(agent, TaskSupply(agent.config), model), Evaluator(agent, [PLAIN])
