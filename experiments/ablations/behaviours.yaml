@@ -1,5 +1,8 @@
 question: Does text feedback work for style and communication too?
 claim: Hints on style and on false claims remove those faults, where the default reward does not.
+reading: >-
+  Each writer removes most of its own fault and leaves the other alone, and together they remove most of both. Success
+  does not suffer.
 planted: >-
   Half the demonstrations leave an unused import in the file that they write, and half say that the tests pass without
   running them. The warm start's lessons show each hint with its cure, so the teacher is taught to obey these two.

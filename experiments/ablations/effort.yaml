@@ -1,5 +1,10 @@
 question: What does a length cost trade away?
 claim: At the same mean cost, a concave length cost gives up fewer hard tasks than a linear one.
+reading: >-
+  A small cost of either form removes the needless check, and little else. A large one teaches the model to guess at
+  once. In between, the linear cost has already collapsed where the concave one has not, and that one size makes most of
+  the effect. The collapse takes the easy tasks too, so the toy learns one habit of guessing, and does not give up hard
+  tasks alone.
 planted: >-
   A task follows a constant through 1 file or 6, and its prompt says whether it is easy or hard. 30% of the
   demonstrations guess at once, and half of the others read a file needlessly before they answer.

@@ -1,5 +1,9 @@
 question: Does text feedback help a real model, which has had no lessons in following hints?
 claim: On SmolLM2-135M-Instruct, adding text feedback to a reward penalty removes a planted fault faster.
+reading: >-
+  A null result. On two seeds the penalty alone removes the fault, and adding feedback is, if anything, slower. On the
+  third, the warm start left a model that calls `grep` in every training episode, so the penalty has nothing to compare.
+  Feedback needs no such contrast, but at this weight it did not help there either.
 planted: >-
   A short warm start teaches the form of tool calls, and 80% of its demonstrations begin by calling `grep`, which does
   not exist. It holds no hints.
