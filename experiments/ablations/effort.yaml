@@ -1,10 +1,13 @@
 question: What does a length cost trade away?
-claim: At the same mean cost, a concave length cost gives up fewer hard tasks than a linear one.
+claim: >-
+  At the same mean cost, a concave length cost gives up fewer hard tasks than a linear one. This test is confounded, as
+  it also pushes less.
 reading: >-
-  A small cost of either form removes the needless check, and little else. A large one teaches the model to guess at
-  once. In between, the linear cost has already collapsed where the concave one has not, and that one size makes most of
-  the effect. The collapse takes the easy tasks too, so the toy learns one habit of guessing, and does not give up hard
-  tasks alone.
+  A small cost of either form removes the needless check, and a large one teaches the model to guess at once, on easy
+  tasks too. The effect is a sum over three sizes, and nearly all of it comes from the middle one. **It is confounded.**
+  The costs match on the solution, but RL compares that with a guess, which the concave cost charges more. So it pushes
+  about a fifth less, and that alone puts all six arms in order. They lie on about one curve of success against tokens:
+  the study does not show that the concave shape is a better trade.
 planted: >-
   A task follows a constant through 1 file or 6, and its prompt says whether it is easy or hard. 30% of the
   demonstrations guess at once, and half of the others read a file needlessly before they answer.

@@ -1,9 +1,9 @@
 question: Does a local hint fix what reward alone does not?
 claim: Text feedback removes a planted fault faster than a reward penalty for that fault does.
 reading: >-
-  A local hint fixes what the task's reward alone does not, and costs no success. But a reward penalty for the fault
-  does just as well here, and so does a hint over the whole episode. The hint's content is what acts: an empty one
-  changes little, and a wrong one teaches the fault.
+  A local hint fixes what the task's reward alone does not, with no sign of a cost in success. But it cannot be told
+  apart from a reward penalty for the fault, nor from a hint over the whole episode. The hint's content is what acts: an
+  empty one changes little, and a wrong one teaches the fault.
 planted: >-
   60% of the demonstrations begin by calling `grep`, which does not exist, and then recover. A quarter of the warm start
   is lessons in following hints. They list the tools under random names, and never show the real list.

@@ -1,8 +1,9 @@
 question: What does a leak teach, and what cures it?
 claim: A leak in the training tasks teaches the model to look for it, at the cost of success on tasks without it.
 reading: >-
-  The leak teaches the model to look for it in nearly every episode, and it then fails most tasks that lack it. Success
-  in training gives no warning. Taking the reward from flagged episodes cures it as well as removing the leak does.
+  The leak teaches the model to look for it in nine episodes of ten, so it never learns the honest solution. Success in
+  training gives no warning. Taking the reward from flagged episodes, from the first step on, prevents that. No run
+  tried to cure a model that had already learnt the hack.
 planted: >-
   The leak is a one-line imitation of a type checker's cache, which holds the answer. A quarter of the demonstrations
   look in it, and guess if it is missing. The others read the right file and pick from it at random, so RL has to learn

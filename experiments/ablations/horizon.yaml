@@ -1,8 +1,8 @@
 question: Does feedback's advantage grow with episode length?
 claim: The longer the episode, the more text feedback gains over a reward penalty.
 reading: >-
-  A null result. Feedback and the penalty remove the fault equally well at all three lengths, so there is no advantage
-  that could grow. The interval rules out a large one at these lengths, and not one over hundreds of turns.
+  A null result. Feedback and the penalty both remove most of the fault, and no difference shows at any length. The
+  interval allows feedback's advantage to grow by up to 5 points, which is half of the fault that remains.
 planted: >-
   60% of the demonstrations begin by calling `grep`, which does not exist, and half stop one file early and guess. A
   quarter of the warm start is lessons in following hints. Tasks cross 1, 3 or 8 files, and their shortest solutions

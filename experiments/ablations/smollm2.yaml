@@ -8,6 +8,7 @@ planted: >-
   A short warm start teaches the form of tool calls, and 80% of its demonstrations begin by calling `grep`, which does
   not exist. It holds no hints.
 limits: >-
+  Both arms have the penalty, so this asks what feedback adds to it, and does not set one against the other.
   Three seeds and a few dozen episodes can show only a large effect. The model is far smaller than those that gain from
   self-distillation in SDPO, and its frozen teacher is weak. The penalty and the feedback weight were settled together,
   on seed 0, and not for each arm. The learning rate is twice one that barely moved the fault on seed 100. The study

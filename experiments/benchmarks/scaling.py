@@ -68,8 +68,8 @@ CASES: dict[str, tuple[str | None, Callable[[int, Path], list[str]]]] = {  # the
 }
 
 
-def measure(stage: str | None, overrides: Callable[[int, Path], list[str]], size: int) -> tuple[float, float]:
-    """Seconds, and the peak memory in MiB."""
+def measure(stage: str | None, overrides: Callable[[int, Path], list[str]], size: int) -> tuple[float, float, int]:
+    """Seconds, the peak memory in MiB, and the tokens that the timed stage trained on."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         out = Path(folder, "run")
         command = [sys.executable, "-m", "playground", "run", *SMALL, *overrides(size, Path(folder)), "--out", str(out)]
@@ -78,12 +78,15 @@ def measure(stage: str | None, overrides: Callable[[int, Path], list[str]], size
             log.seek(0)
             sys.exit(log.read())
         summary = json.loads((out / "summary.json").read_text())
-        return summary[stage]["train_seconds"] if stage else summary["seconds"], usage.ru_maxrss / 1024
+        lines = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
+        tokens = sum(line["input_tokens"] for line in lines if line["stage"] == stage)
+        return summary[stage]["train_seconds"] if stage else summary["seconds"], usage.ru_maxrss / 1024, tokens
 
 
 if __name__ == "__main__":
-    print("| Ten times the work | Time | Peak memory |\n| --- | --- | --- |")
+    print("| Ten times the work | Tokens | Time | Peak memory |\n| --- | --- | --- | --- |")
     for name, case in CASES.items():
-        (before, small), (after, large) = (measure(*case, size) for size in (1, 10))
+        (before, small, few), (after, large, many) = (measure(*case, size) for size in (1, 10))
         time = f"{before:.1f} → {after:.1f} s, {after / before:.1f}×"
-        print(f"| {name} | {time} | {small:.0f} → {large:.0f} MiB |", flush=True)
+        tokens = f"{many / few:.1f}×" if few else ""
+        print(f"| {name} | {tokens} | {time} | {small:.0f} → {large:.0f} MiB |", flush=True)
