@@ -10,11 +10,10 @@ from threading import Event
 from rich.console import Console
 from rich.progress import track
 
-from playground.agent.chat import Chat
+from playground.agent.chat import Chat, byte_chat
 from playground.agent.episode import Episode
 from playground.agent.loop import Environment, Watch, begin, play, take_turns
 from playground.agent.rollout import Agent
-from playground.agent.tokenizer import SMALLEST_VOCABULARY, train_tokenizer
 from playground.config import Config
 from playground.errors import InputError
 from playground.model.transformer import Transformer
@@ -83,7 +82,7 @@ class RemotePlayer(Player):
         self.endpoint = Endpoint(model, config.remote)
         self.window = partial(RemoteWindow, config=config, redact=self.endpoint.redact)
         # We do not have the model's tokenizer, so scripts are measured in bytes.
-        self.agent = Agent(config, Chat(train_tokenizer([], SMALLEST_VOCABULARY)), grader)
+        self.agent = Agent(config, byte_chat(), grader)
         self.scripted = self.agent.with_limits(context=BYTES_PER_TOKEN * config.agent.context)
 
     def _play(

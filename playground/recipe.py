@@ -15,9 +15,9 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 from transformers import PreTrainedTokenizerBase
 
 from playground import callbacks, plugins
-from playground.agent.chat import Chat
+from playground.agent.chat import Chat, byte_chat
 from playground.agent.rollout import Agent, is_harmless, open_grader
-from playground.agent.tokenizer import SMALLEST_VOCABULARY, train_tokenizer
+from playground.agent.tokenizer import train_tokenizer
 from playground.config import Config, dump_config
 from playground.config.loading import flatten
 from playground.config.schema import TOY_MODEL, ModelConfig, StageName
@@ -206,12 +206,11 @@ class Run:
 
     def _new_tokenizer(self) -> PreTrainedTokenizerBase:
         config = self.config
-        in_bytes = Agent(config, Chat(train_tokenizer([], SMALLEST_VOCABULARY)), self.grader)
-        if demonstrations.Demonstrations(in_bytes, self.tasks).is_toy:
+        if demonstrations.has_toy_script(config):
             texts = chain(self.corpus.training_text(), transcripts(config.seed, self.grader))
         else:
             corpus = self.corpus.training_text() if "pretrain" in config.stages else []
-            texts = chain(corpus, demonstrations.transcripts(in_bytes, self.tasks))
+            texts = chain(corpus, demonstrations.transcripts(Agent(config, byte_chat(), self.grader), self.tasks))
         return train_tokenizer(texts, config.model.vocab_size)
 
     def _prepare_folder(self) -> None:

@@ -32,6 +32,11 @@ class CallFormat:
         self.is_json = '"name"' in before
         self.opener = re.split(r"[\[{]", before)[0].strip() if self.is_json else before.strip()
 
+    @property
+    def usage(self) -> str:
+        """The example, as a prompt shows it."""
+        return self.example.replace(NAME, "NAME").replace(ARGUMENTS, '{"KEY": "VALUE"}')
+
     def fill(self, call: ToolCall) -> tuple[str, dict[str, str]]:
         """The text of a call, and what goes in its slots."""
         if self.example == TOY and not call.arguments:

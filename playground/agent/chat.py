@@ -12,8 +12,8 @@ from transformers import PreTrainedTokenizerBase
 
 from playground.agent.calls import GRANITE, HERMES, TOY, CallFormat, call_id
 from playground.agent.episode import ToolCall
-from playground.agent.template import ARGUMENTS, CALL_ID, NAME, SLOT, Template
-from playground.agent.tokenizer import CALL
+from playground.agent.template import CALL_ID, NAME, SLOT, Template
+from playground.agent.tokenizer import CALL, SMALLEST_VOCABULARY, train_tokenizer
 from playground.agent.tools import Tool, tool_schema
 from playground.errors import InputError
 
@@ -80,7 +80,7 @@ class Chat:
             if schemas and not self.template.shows_tools:
                 system, schemas = "\n\n".join(filter(None, [system, self._describe(schemas)])), []
             elif schemas and system and not self.template.call:  # Granite explains calls only in its default prompt
-                system = f"{system}\n\nTo call a tool, reply with:\n{self._example}"
+                system = f"{system}\n\nTo call a tool, reply with:\n{self.calls.usage}"
             self._openings[key] = self.template.opening(system, schemas)
         return self._frame(self._openings[key], {SLOT: prompt})
 
@@ -127,11 +127,12 @@ class Chat:
         """For a template that has no place for tools."""
         functions = [schema["function"] for schema in schemas]
         lines = [f"{f['name']}({', '.join(f['parameters']['properties'])}): {f['description']}" for f in functions]
-        return "\n".join(["You have these tools:", *lines, "To call one, reply with:", self._example])
+        return "\n".join(["You have these tools:", *lines, "To call one, reply with:", self.calls.usage])
 
-    @property
-    def _example(self) -> str:
-        return self.calls.example.replace(NAME, "NAME").replace(ARGUMENTS, '{"KEY": "VALUE"}')
+
+def byte_chat() -> Chat:
+    """For playing scripts where there is no tokenizer yet, or none that we can see."""
+    return Chat(train_tokenizer([], SMALLEST_VOCABULARY))
 
 
 def tool_call(tool: str, /, **arguments: Any) -> ToolCall:

@@ -10,7 +10,6 @@ from playground.agent.episode import Ending, Episode, Fault, Segment, ToolCall, 
 from playground.agent.loop import CUT_MARK, FULL_NOTE_REQUEST, NOTE_PREAMBLE, Ended, View
 from playground.agent.remote_calls import IN_TEXT, Answer, Message
 from playground.agent.remote_endpoint import Failure, Question
-from playground.agent.template import ARGUMENTS, NAME
 from playground.agent.tools import Tool, tool_schema
 from playground.config import Config
 
@@ -161,6 +160,5 @@ def _joined(messages: list[Message]) -> list[Message]:
 
 
 def _describe(schemas: list[Message]) -> str:
-    example = IN_TEXT.example.replace(NAME, "NAME").replace(ARGUMENTS, '{"KEY": "VALUE"}')
     tools = (json.dumps(schema["function"]) for schema in schemas)
-    return "\n".join(["You have these tools:", *tools, "To call one, reply with:", example])
+    return "\n".join(["You have these tools:", *tools, "To call one, reply with:", IN_TEXT.usage])

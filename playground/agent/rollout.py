@@ -50,6 +50,11 @@ def uses_grader(config: Config) -> bool:
     return "grader" in load(config, "environment").wants
 
 
+def demonstrates(config: Config) -> bool:
+    """Whether the environment has a script of its own."""
+    return load(config, "environment").attribute("demonstrate") is not None
+
+
 def model_policy(model: Transformer, chat: Chat, temperature: float = 0.0, seed: int = 0) -> Policy:
     """Our model as a policy that answers at once, to mix with a script. For many episodes, use `Agent.rollouts`."""
 
@@ -126,7 +131,7 @@ class Agent:
 
     @property
     def demonstrates(self) -> bool:
-        return self.environment.attribute("demonstrate") is not None
+        return demonstrates(self.config)
 
     def equip(self, task: Task) -> tuple[Environment, dict[str, Tool]]:
         """A fresh environment, and `agent.tools` bound to it."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +61,5 @@ def load_episodes(run: str | Path, source: str = "*") -> Episodes:
     if not isinstance(run, str | Path):
         raise InputError(f"`load_episodes` takes one run folder, not {run!r:.60}.")
     results = Results(run)
-    names = [name for name in results.folder.episode_files() if fnmatchcase(name, source)]
-    if not names and source != "*":
-        raise InputError(f"{run} has no episodes called {source!r}. Try 'rl-*', 'before_rl-*' or 'after_rl-*'.")
+    names = results.folder.episode_files(source)
     return Episodes(ShownEpisode(**vars(episode), source=name) for name in names for episode in results.episodes(name))

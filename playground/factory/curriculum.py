@@ -136,9 +136,8 @@ class Levels(Curriculum):
 
     def _create(self) -> None:
         for family, level in self.state.hardest.items():
-            if level < min(HARDEST.get(family, level + 1), self.settings.hardest) and self.is_mastered(
-                [f"{family}/{level}"]
-            ):
+            has_next = level < min(HARDEST.get(family, level + 1), self.settings.hardest)
+            if has_next and self.is_mastered([f"{family}/{level}"]):
                 self.state.hardest[family] += 1
 
 

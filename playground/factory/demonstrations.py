@@ -10,7 +10,8 @@ from playground.agent.chat import Chat
 from playground.agent.episode import Episode, Segment
 from playground.agent.hints import Hint
 from playground.agent.loop import CUT_MARK, NOTE_REQUEST, Environment, Policy, Reply, Request, play
-from playground.agent.rollout import Agent
+from playground.agent.rollout import Agent, demonstrates, uses_grader
+from playground.config import Config
 from playground.errors import InputError
 from playground.factory import toy
 from playground.factory.recordings import recorded_text, replay_file
@@ -33,10 +34,10 @@ class Demonstrations:
 
     def __init__(self, agent: Agent, tasks: TaskSupply) -> None:
         self.agent, self.tasks, self.config = agent, tasks, agent.config
-        in_toy_world = not agent.demonstrates and agent.uses_grader and self.config.generator == "toy"
-        self.is_toy = in_toy_world and not self.config.warm_start.demonstrations
+        self.is_toy = has_toy_script(self.config)
         writers = load_all(self.config, "feedback.writers").values()
-        self.lessons: list[Lessons] = [draw_lesson] if self.is_toy or (in_toy_world and agent.chat.is_toy) else []
+        has_toy_lessons = self.is_toy or (_in_toy_world(self.config) and agent.chat.is_toy)
+        self.lessons: list[Lessons] = [draw_lesson] if has_toy_lessons else []
         self.lessons += [partial(_lesson_from, writer) for writer in writers if writer.attribute("lessons")]
 
     @cached_property
@@ -66,6 +67,15 @@ class Demonstrations:
             return episode
         lesson = (rng.choice(self.lessons) if len(self.lessons) > 1 else self.lessons[0])(episode, rng)
         return ending_in(lesson, episode, chat) if lesson else episode
+
+
+def has_toy_script(config: Config) -> bool:
+    """Whether the toy world's solver plays the demonstrations. The tokenizer then depends on none of RL's keys."""
+    return _in_toy_world(config) and not config.warm_start.demonstrations
+
+
+def _in_toy_world(config: Config) -> bool:
+    return config.generator == "toy" and uses_grader(config) and not demonstrates(config)
 
 
 def scripted_episode(agent: Agent, task: Task, rng: Random) -> Episode | None:

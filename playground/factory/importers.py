@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from playground import limits
 from playground.errors import InputError
+from playground.factory.syntax import bound_name
 from playground.files import as_text, in_memory, open_binary
 from playground.json_lines import blaming, numbered_lines, parse_object
 from playground.tasks import Task, load_tasks, save_tasks
@@ -152,7 +153,7 @@ def is_import(node: ast.stmt) -> bool:
 
 def bound(node: ast.stmt) -> set[str]:
     if isinstance(node, ast.Import | ast.ImportFrom):
-        return {alias.asname or alias.name.partition(".")[0] for alias in node.names}
+        return set(map(bound_name, node.names))
     if isinstance(node, ast.Assign):
         return {target.id for target in node.targets if isinstance(target, ast.Name)}
     return {node.name} if isinstance(node, ast.FunctionDef | ast.ClassDef) else set()

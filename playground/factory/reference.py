@@ -2,15 +2,12 @@
 
 import ast
 import functools
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from playground.factory.syntax import NOT_PYTHON, Definition, Function, parse_quietly
 from playground.tasks import Task
-from playground.tasks.workspace import to_bytes
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
-Definition = Function | ast.ClassDef
 Names = tuple[str, ...]  # of a definition, after those of the classes around it
 
 
@@ -64,9 +61,8 @@ def with_bodies(task: Task, body: str) -> dict[str, str]:
 def parse(source: str) -> ast.Module | None:
     """The tree without its docstrings, or None if this is not Python. It is shared, so leave it unchanged."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(to_bytes(source))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        tree = parse_quietly(source)
+    except NOT_PYTHON:
         return None
     for node in ast.walk(tree):
         if isinstance(node, Definition) and ast.get_docstring(node, clean=False) is not None:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +56,4 @@ def episode_files(path: Path, source: str = "*") -> list[Path]:
     folder = RunFolder(path)
     if not (folder.is_run or folder.rollouts.is_dir()):
         raise InputError(f"{path} is not a run folder. Name the --out of a run, or a file of episodes.")
-    names = [name for name in folder.episode_files() if fnmatchcase(name, source)]
-    if not names and source != "*":
-        raise InputError(f"{path} has no episodes called {source!r}. Try 'rl-*', 'before_rl-*' or 'after_rl-*'.")
-    return [folder.rollouts / f"{name}.jsonl" for name in names]
+    return [folder.rollouts / f"{name}.jsonl" for name in folder.episode_files(source)]

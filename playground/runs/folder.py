@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -59,9 +60,7 @@ class RunFolder:
             try:
                 self._refuse_if_occupied()
                 self.checkpoints.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(
-                    FileLock(self.path / LOCK, timeout=0)
-                )  # it ends with its process, however that ends
+                stack.enter_context(FileLock(self.path / LOCK, timeout=0))  # it cannot outlive its process
                 if not self.mark.exists():
                     write_text(self.mark, json_line({"format": FORMAT}))
             except Timeout:
@@ -165,9 +164,12 @@ class RunFolder:
     def write_episodes(self, name: str, episodes: Sequence[Episode]) -> None:
         save_episodes(episodes, self.rollouts / f"{name}.jsonl")
 
-    def episode_files(self) -> list[str]:
-        """The names that `read_episodes` takes, in the order in which they were played."""
-        names = (path.stem for path in self.rollouts.glob("[!.]*.jsonl"))
+    def episode_files(self, source: str = "*") -> list[str]:
+        """The names that `read_episodes` takes and that match `source`, in the order in which they were played."""
+        names = [path.stem for path in self.rollouts.glob("[!.]*.jsonl") if fnmatchcase(path.stem, source)]
+        if not names and source != "*":
+            cure = "Try 'rl-*', 'before_rl-*' or 'after_rl-*'"
+            raise InputError(f"{self.path} has no episodes called {source!r}. {cure}.")
         return sorted(names, key=lambda name: (not name.startswith("before"), name.startswith("after"), name))
 
     def read_episodes(self, name: str) -> list[Episode]:

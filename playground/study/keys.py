@@ -11,12 +11,12 @@ from typing import Any
 import torch
 
 from playground import plugins
-from playground.agent.rollout import uses_grader
 from playground.config import Config
 from playground.config.loading import flatten
 from playground.config.plugin import KINDS, Plugin
 from playground.config.schema import StageName
 from playground.corpus.mix import Corpus
+from playground.factory.demonstrations import has_toy_script
 from playground.factory.supply import TaskSupply
 from playground.parallel.layout import check_layout
 from playground.plugins.code import INSTALLED
@@ -62,8 +62,7 @@ def stage_keys(config: Config, seeds: list[int], salt: str) -> dict[int, dict[St
         contents["model.weights"] = source.weights  # which holds the hub's revision, or the checkpoint's step
 
     values = flatten(config.model_dump(mode="json")) | contents
-    has_script = plugins.load(config, "environment").attribute("demonstrate") or config.warm_start.demonstrations
-    is_toy = config.generator == "toy" and uses_grader(config) and not has_script
+    is_toy = has_toy_script(config)
     keys: dict[int, dict[StageName, str]] = {seed: {} for seed in seeds}
     so_far: list[Any] = [salt, torch.__version__]
     for stage in config.stages:

@@ -7,6 +7,7 @@ import pytest
 from playground.errors import InputError
 from playground.factory.deletion.deleters import delete_by_rule
 from playground.factory.deletion.features import Feature
+from playground.factory.deletion.graph import Graph
 from playground.factory.deletion.hiding import hidden_tests, visible_tests
 from playground.factory.deletion.prompt import rebuilding_prompt
 from playground.factory.deletion.repository import Repository, read_repository
@@ -117,3 +118,8 @@ def test_the_folder_of_an_imported_package_is_put_on_the_path():
 def test_broken_settings_are_named():
     with pytest.raises(InputError, match=r"pyproject\.toml cannot be read"):
         Settings.read({"pyproject.toml": "[tool"})
+
+
+def test_a_module_too_deep_for_the_parser_is_left_alone():
+    graph = Graph({"deep.py": "x = " + "-" * 100_000 + "1\n", "plain.py": "def f():\n    pass\n"}, {}, ["."])
+    assert list(graph.pieces) == ["plain.py"]

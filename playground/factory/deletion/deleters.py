@@ -10,6 +10,7 @@ from playground.factory.deletion.prompt import removal_prompt
 from playground.factory.deletion.repository import Repository
 from playground.factory.deletion.verify import task_id
 from playground.factory.leaks import find_leaks
+from playground.factory.syntax import NOT_PYTHON
 from playground.tasks import Files, Task
 
 Play = Callable[[Task], Files]  # runs an episode on a task, and returns the workspace that it leaves
@@ -47,7 +48,7 @@ def _require_gone(repository: Repository, feature: Feature, files: Files) -> Non
             continue
         try:
             left = {str(piece) for piece in split(path, files.get(path, "")) if piece.is_code}
-        except (SyntaxError, ValueError):
+        except NOT_PYTHON:
             raise Rejected("the agent left invalid Python", path) from None
         if remaining := left.intersection(feature.names):
             raise Rejected("the agent left the feature in", min(remaining))

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from playground.factory.deletion.graph import Graph
-from playground.factory.deletion.pieces import Definition, Piece
+from playground.factory.deletion.pieces import Piece
+from playground.factory.syntax import Definition
 
 STATEMENTS_PER_POINT = 10
 MAX_DIFFICULTY = 25  # beyond this, most of a small library depends on what was picked

@@ -9,7 +9,8 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from playground.factory.deletion.pieces import Chain, Piece, bound_name, chains, split
+from playground.factory.deletion.pieces import Chain, Piece, chains, split
+from playground.factory.syntax import NOT_PYTHON, bound_name
 from playground.tasks import Files
 from playground.tasks.workspace import folders_of
 
@@ -21,7 +22,7 @@ class Graph:
         self.roots, self.sources = roots, set(sources)
         self.pieces: dict[str, list[Piece]] = {}
         for path, content in sorted((sources | tests).items()):
-            with contextlib.suppress(SyntaxError, ValueError):  # such a file is left as it is
+            with contextlib.suppress(*NOT_PYTHON):  # such a file is left as it is
                 self.pieces[path] = split(path, content)
         self.stems = {stem for path in self.pieces for stem in (stem_of(path), *folders_of(path))}
         self._bound: dict[tuple[str, str], list[Piece]] = defaultdict(list)
@@ -105,9 +106,8 @@ class Graph:
         if isinstance(node, ast.Import):
             return self._locate(path, alias.name if alias.asname else bound_name(alias)), ()
         if node.level:
-            return "/".join(filter(None, path.split("/")[: -node.level] + (node.module or "").split("."))), (
-                alias.name,
-            )
+            parts = path.split("/")[: -node.level] + (node.module or "").split(".")
+            return "/".join(filter(None, parts)), (alias.name,)
         return self._locate(path, node.module or ""), (alias.name,)
 
     def _locate(self, path: str, module: str) -> str:

@@ -1,15 +1,13 @@
 """Splits a module into the pieces that can be deleted one by one."""
 
 import ast
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from playground.tasks.workspace import to_bytes
+from playground.factory.syntax import Definition as Definition  # released from this module
+from playground.factory.syntax import Function, bound_name, parse_quietly
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
-Definition = Function | ast.ClassDef
 Chain = tuple[str, ...]  # a.b.c
 
 
@@ -41,9 +39,8 @@ class Piece:
 
 
 def split(path: str, content: str | bytes) -> list[Piece]:
-    """Raises SyntaxError or ValueError for what this interpreter cannot parse."""
-    with warnings.catch_warnings(action="ignore"):  # such as invalid escapes, which are the repository's business
-        return list(_pieces(path, ast.parse(to_bytes(content)).body))
+    """Raises one of NOT_PYTHON for what this interpreter cannot parse."""
+    return list(_pieces(path, parse_quietly(content).body))
 
 
 def _pieces(path: str, body: list[ast.stmt]) -> Iterator[Piece]:
@@ -76,10 +73,6 @@ def by_path(pieces: Iterable[Piece]) -> dict[str, list[Piece]]:
     for piece in sorted(pieces, key=lambda piece: piece.path):
         groups.setdefault(piece.path, []).append(piece)
     return groups
-
-
-def bound_name(alias: ast.alias) -> str:
-    return alias.asname or alias.name.partition(".")[0]
 
 
 def _assigned(node: ast.AST) -> list[str]:

@@ -6,7 +6,8 @@ from itertools import groupby
 
 from playground.factory.deletion.features import Feature
 from playground.factory.deletion.graph import Graph
-from playground.factory.deletion.pieces import Definition, Piece
+from playground.factory.deletion.pieces import Piece
+from playground.factory.syntax import Definition
 
 
 def rebuilding_prompt(feature: Feature, graph: Graph) -> str:

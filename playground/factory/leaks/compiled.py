@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from types import CodeType
 
-from playground.factory.reference import Definition, Edit, Function
+from playground.factory.reference import Edit
+from playground.factory.syntax import NOT_PYTHON, Definition, Function
 from playground.tasks.workspace import to_bytes
 
 JAVA_MAGIC = b"\xca\xfe\xba\xbe"
@@ -63,7 +64,7 @@ def code_objects(source: str) -> list[CodeType]:
     try:
         with warnings.catch_warnings(action="ignore"):
             found = [compile(to_bytes(source), "", "exec", dont_inherit=True)]
-    except (SyntaxError, ValueError):
+    except NOT_PYTHON:
         return []
     for code in found:
         found += [value for value in code.co_consts if isinstance(value, CodeType)]

@@ -3,18 +3,16 @@
 import ast
 import functools
 import textwrap
-import warnings
 
-from playground.tasks.workspace import to_bytes
+from playground.factory.syntax import NOT_PYTHON, parse_quietly
 
 
 @functools.lru_cache(maxsize=64)
 def split_inert(source: str) -> tuple[str, list[str]]:
     """`source` with its dead branches emptied, and the text of each of those and of each string."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(to_bytes(source))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        tree = parse_quietly(source)
+    except NOT_PYTHON:
         return source, []
     lines, inert = source.split("\n"), []
     for node in ast.walk(tree):

@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from playground.factory.leaks.inert import split_inert
-from playground.factory.reference import Definition, Edit, Names, code_of, definitions, parse
+from playground.factory.reference import Edit, Names, code_of, definitions, parse
+from playground.factory.syntax import Definition
 
 CLOSE = 0.8  # the share of the missing lines that a close copy holds. This and the sizes below are guesses
 BEYOND_CHANCE, NOTABLE, LEAST = 25, 12, 4  # in tokens

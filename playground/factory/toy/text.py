@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from random import Random
 
-from playground.agent.chat import Chat
+from playground.agent.chat import byte_chat
 from playground.agent.loop import CUT_MARK, NOTE_REQUEST
 from playground.agent.rollout import Agent
-from playground.agent.tokenizer import SMALLEST_VOCABULARY, train_tokenizer
 from playground.config.schema import Config, FlawsConfig, ToyConfig
 from playground.factory.toy.lessons import draw_lesson
 from playground.factory.toy.solver import demonstration_script
@@ -23,7 +22,7 @@ def source_files(seed: int, repositories: int = 1000) -> Iterator[str]:
 
 def transcripts(seed: int, grader: Grader, episodes: int = 400) -> Iterator[str]:
     """Every kind of text that an episode holds. There is no tokenizer yet, so the episodes are played in bytes."""
-    agent = Agent(Config(), Chat(train_tokenizer([], SMALLEST_VOCABULARY)), grader).without_limits()
+    agent = Agent(Config(), byte_chat(), grader).without_limits()
     for index in range(episodes):
         rng = Random(seed_at(seed, "transcripts", index))
         task = training_task(ToyConfig().levels, rng.getrandbits(63))
