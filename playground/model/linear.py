@@ -11,6 +11,7 @@ from playground.model.by_hand import differentiable_gradients, is_transformed
 
 # oneDNN builds a kernel for each new shape, which takes about a millisecond. Only large products repay that.
 NARROWEST, ROWS = 256, 32
+SMALLEST = 3_000_000  # multiplications. Below this, the call itself costs more than it saves
 
 
 class Linear(nn.Linear):
@@ -22,7 +23,7 @@ class Linear(nn.Linear):
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
-    if not suits_onednn(x):
+    if not suits_onednn(x) or x.numel() * len(weight) < SMALLEST:
         return F.linear(x, weight)
     rows = x.flatten(0, -2)
     spare = -len(rows) % ROWS  # so that shapes recur

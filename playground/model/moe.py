@@ -53,6 +53,8 @@ def run_experts(x: Tensor, counts: Tensor, gate_up: Tensor, down: Tensor) -> Ten
     if torch.is_autocast_enabled(x.device.type):  # grouped_mm ignores autocast
         x = x.to(torch.get_autocast_dtype(x.device.type))
     gate_up, down = gate_up.to(x.dtype), down.to(x.dtype)
+    if torch.compiler.is_compiling() and x.dtype != torch.bfloat16:  # it can trace grouped_mm in bf16 alone
+        return torch.compiler.disable(run_experts)(x, counts, gate_up, down)
     # Under expert parallelism a rank may get no tokens. Plain products then still give its experts zero gradients.
     if len(x) and not suits_onednn(x, parts=2 * len(down)) and has_grouped_mm(x.device, x.dtype, *down.shape[1:]):
         ends = counts.cumsum(0, dtype=torch.int32)

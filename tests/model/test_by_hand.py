@@ -50,6 +50,7 @@ def onednn(monkeypatch):
         pytest.skip("This PyTorch has no oneDNN.")
     products, product = [], linear._product
     monkeypatch.setattr(linear, "_beats_mkl", lambda: True)
+    monkeypatch.setattr(linear, "SMALLEST", 0)
     monkeypatch.setattr(linear, "_product", lambda *pair: products.append(1) or product(*pair))
     return products
 
@@ -92,3 +93,11 @@ def test_torch_func_gives_the_models_gradient():
     grads = torch.func.grad(lambda w: torch.func.functional_call(model, w, (tokens,)).square().mean())(weights)
     model(tokens).square().mean().backward()
     assert_close(grads, {name: weight.grad for name, weight in weights.items()})
+
+
+@pytest.mark.filterwarnings("ignore")  # the compiler's notes on what it cannot trace
+def test_a_compiled_model_has_the_same_derivatives():
+    model, tokens = Transformer(Architecture(layers=1, dense_layers=0)), torch.randint(512, (2, 9))
+    compiled, weights = torch.compile(model, backend="aot_eager"), list(model.parameters())
+    ours = derivatives(lambda *_: compiled(tokens), weights, False)
+    assert_close(ours, derivatives(lambda *_: model(tokens), weights, False), rtol=1e-4, atol=1e-4)
