@@ -1,5 +1,10 @@
 question: Do per-head and per-expert blocks matter, and what does QK-clip do?
 claim: Orthogonalising each head and each expert apart gives a lower loss than taking whole matrices.
+reading: >-
+  Taking each expert apart gains about 0.01 nats. Taking each head apart as well shows no further gain, and the two
+  together cannot be told apart from whole matrices. At the high rate, QK-clip keeps the largest logit in the hundreds
+  where it would reach thousands, and the loss is lower. The clip acts after a step, so the next step's logits can pass
+  its threshold.
 planted: >-
   The last two arms have six times the tuned rate and no weight decay, so that attention logits explode within 200
   steps.

@@ -1,10 +1,14 @@
 question: Does Muon beat AdamW, per token and per second?
 claim: Muon reaches a lower validation loss than AdamW, for the same tokens and for the same time.
+reading: >-
+  Muon is clearly ahead for the same tokens, and still ahead of an AdamW that is given a quarter more. That longer run
+  takes about as long as Muon or longer, so the lead holds per second too. Polar Express cannot be told apart from the
+  classic coefficients.
 limits: >-
   The runs last 200 steps, and an optimizer's lead early in training can shrink later. The rate is all that was tuned
   for each optimizer: on seed 100, from six values for AdamW and three for each Muon, with the best inside each range.
   The model's shape, its first weights and the schedule were chosen with Muon. `adamw_longer` has a quarter more steps,
-  which more than pays for Newton-Schulz. Times come from a machine that was running two jobs at once.
+  to pay for Newton-Schulz. Times come from a machine that was running two jobs at once.
   It needs `data/tinyshakespeare.txt`, and `experiments/shakespeare.yaml` says where to get that.
 
 base: bases/text.yaml
