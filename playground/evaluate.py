@@ -103,8 +103,10 @@ def _pass_rates(outcomes: list[list[bool]]) -> Scores:
 
 def is_long(task: Task, agent: Agent) -> bool:
     """Whether the task's scripted solution, played in one piece, takes more tokens than the context holds."""
-    episode = scripted_episode(agent.without_limits(), task, Random(0))
-    return episode is not None and len(episode.segments[0].tokens) > agent.config.agent.context
+    context = agent.config.agent.context
+    roomy = agent.without_limits().with_limits(context=2 * context, overflow="stop")  # a script may never end
+    episode = scripted_episode(roomy, task, Random(0))
+    return episode is not None and len(episode.segments[0].tokens) > context
 
 
 def mean(values: Sequence[float]) -> float | None:

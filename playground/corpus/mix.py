@@ -12,7 +12,7 @@ from transformers import PreTrainedTokenizerBase
 
 from playground.config.schema import Config, CorpusPart
 from playground.corpus.shards import INDEX, Tokens, encode, open_shards, spill
-from playground.corpus.sources import Piece, read_pieces
+from playground.corpus.sources import Piece, in_parts, read_pieces
 from playground.errors import InputError
 from playground.factory.toy.text import source_files
 from playground.runs.models import read_tokenizer
@@ -93,7 +93,7 @@ class Corpus:
         return next((data.tokenizer for *_, data in self.parts if isinstance(data, Shards)), None)
 
     def training_text(self) -> Iterator[str]:
-        return (piece.text for *_, data in self.parts if isinstance(data, Text) for piece in data.train)
+        return (part.text for *_, data in self.parts if isinstance(data, Text) for part in in_parts(data.train))
 
     def content(self) -> Iterator[str]:
         """What the corpus holds, wherever it lies."""

@@ -15,14 +15,14 @@ from transformers import PreTrainedTokenizerBase
 
 from playground.agent.chat import plain_tokenizer
 from playground.agent.tokenizer import train_tokenizer
-from playground.corpus.sources import Piece, read_pieces
+from playground.corpus.sources import Piece, in_parts, read_pieces
 from playground.errors import InputError
 from playground.files import read_text, write_text
 from playground.runs.disk import writing
 
 INDEX = "shards.json"
 SHARD_TOKENS = 2**28
-BATCH_CHARACTERS = 2**20
+BATCH_CHARACTERS = 2**18
 TOKENIZER_CHARACTERS = 2**26  # a new tokenizer learns from this much text, in equal parts from the sources' starts
 
 
@@ -57,7 +57,7 @@ class Tokens:
 def encode(pieces: Iterable[Piece], tokenizer: PreTrainedTokenizerBase) -> Iterator[np.ndarray]:
     """The ids of the pieces, in batches, with an end token between each two documents."""
     plain, started = plain_tokenizer(tokenizer), False
-    remaining = iter(pieces)
+    remaining = in_parts(pieces)
     while batch := list(_take(remaining, BATCH_CHARACTERS)):
         ids: list[int] = []
         encodings = plain.encode_batch_fast([piece.text for piece in batch], add_special_tokens=False)
@@ -93,7 +93,7 @@ def tokenize(
             raise InputError(f"{source}: this corpus holds no text.")
     if isinstance(tokenizer, int):
         samples = (_take(read_pieces(source, field), TOKENIZER_CHARACTERS // len(sources)) for source in sources)
-        tokenizer = train_tokenizer([piece.text for piece in chain.from_iterable(samples)], tokenizer)
+        tokenizer = train_tokenizer([part.text for part in in_parts(chain.from_iterable(samples))], tokenizer)
 
     partial = out.with_name(f".{out.name}.partial")  # the folder counts once it is renamed
     shutil.rmtree(partial, ignore_errors=True)

@@ -11,6 +11,8 @@ from playground.files import open_binary, open_text
 from playground.json_lines import blaming, numbered_lines, parse_object
 
 PIECE_CHARACTERS = 2**20
+PART_CHARACTERS = 2**13  # a tokenizer needs some 200 bytes for each character of a text, and keeps much of that
+SEAM = re.compile(r"\S\n(?=[A-Za-z])")  # no token of ours, nor of the usual byte-level tokenizers, spans its end
 WHAT = "corpus"
 
 
@@ -39,6 +41,16 @@ def read_pieces(source: str | Path, field: str = "text") -> Iterator[Piece]:
         with open_text(path, WHAT, max_mb=None) as text:
             pieces = iter(lambda: text.read(PIECE_CHARACTERS) + text.readline(PIECE_CHARACTERS), "")
             yield from (Piece(piece, continues=index > 0) for index, piece in enumerate(pieces))
+
+
+def in_parts(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """The same text in smaller pieces, cut only where that changes no token."""
+    for text, continues in pieces:
+        start = 0
+        while seam := SEAM.search(text, start + PART_CHARACTERS):
+            yield Piece(text[start : seam.end()], continues)
+            start, continues = seam.end(), True
+        yield Piece(text[start:], continues)
 
 
 def _rows(rows: Iterable[tuple[int, Any]], field: str, place: str) -> Iterator[Piece]:

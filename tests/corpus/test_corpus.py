@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from playground import InputError, load_config, load_tokenizer, run
 from playground.agent.tokenizer import SMALLEST_VOCABULARY as BYTES
+from playground.agent.tokenizer import train_tokenizer
 from playground.corpus import shards, sources
 from playground.corpus.mix import Corpus
 from playground.corpus.shards import Tokens, open_shards, tokenize
@@ -128,3 +129,13 @@ def test_a_run_takes_the_tokenizer_of_its_shards_and_refuses_another(mix, tmp_pa
             load_config(mix, [f"pretrain.corpus={tmp_path / 'b'}", f"model.source={tmp_path / 'run'}"]),
             tmp_path / "new",
         )
+
+
+def test_cutting_a_text_into_parts_changes_no_token(monkeypatch):
+    monkeypatch.setattr(sources, "PART_CHARACTERS", 1)
+    text = 'def f():\n    return {"a": 1}\n\n\nclass A: pass\nOne line.\nAnother \nand\n7 more\n\nend\nof it\n' * 20
+    parts = list(sources.in_parts([sources.Piece(text)]))
+    assert len(parts) > 40 and "".join(part.text for part in parts) == text
+    tokenizer = train_tokenizer([text], 400)
+    assert train_tokenizer([part.text for part in parts], 400).get_vocab() == tokenizer.get_vocab()
+    assert np.concatenate(list(shards.encode([sources.Piece(text)], tokenizer))).tolist() == tokenizer.encode(text)

@@ -34,6 +34,7 @@ from playground.agent.tools import tool_schema
 from playground.config import dump_config
 from playground.errors import Stopped
 from playground.eval_command import evaluate_model
+from playground.evaluate import is_long
 from playground.factory.supply import TaskSupply
 from playground.factory.toy import make_task
 from playground.parallel.launch import accelerate_command
@@ -516,3 +517,19 @@ def test_an_environment_takes_its_tasks_from_a_file_that_has_no_code(from_start,
     summary = run(from_start(*own, "rl.tasks=tasks.jsonl", "stages=[warm_start,rl]"), "out")
     assert 0 < summary["eval"]["after_rl"]["tasks"] < 10  # they share a prompt, and still count as different tasks
     assert evaluate_model("out", own) == summary["eval"]["after_rl"]
+
+
+def test_a_script_that_never_ends_makes_a_long_task(make_agent):
+    class Endless:
+        def __init__(self, task):
+            self.tools, self.turns = {"walk": lambda: "Go on."}, 0
+
+        def judge(self, episode):
+            return Outcome(False, {})
+
+        def demonstrate(self, rng):
+            self.turns += 1
+            assert self.turns < 1000, "nothing stops the script"
+            return tool_call("walk")
+
+    assert is_long(Task(id="walk", prompt="Walk."), make_agent({"environment": Endless}))
