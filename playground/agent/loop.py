@@ -131,6 +131,14 @@ class View(ABC, Generic[Asked, Answered]):
 
     def __init__(self, episode: Episode, config: AgentConfig, tools: Mapping[str, Tool] | None) -> None:
         self.episode, self.config, self.tools = episode, config, tools or {}
+        self._counted_turns = self._written = 0
+
+    @property
+    def tokens_left(self) -> int:
+        """Of `max_episode_tokens`. A running count, since adding up every turn at every turn would be quadratic."""
+        self._written += sum(turn.end - turn.start for turn in self.episode.turns[self._counted_turns :])
+        self._counted_turns = len(self.episode.turns)
+        return self.config.max_episode_tokens - self._written
 
     @property
     def limit(self) -> int:
@@ -142,14 +150,13 @@ class View(ABC, Generic[Asked, Answered]):
         """The cap that forbids another turn, if any."""
         if len(self.episode.turns) >= self.config.max_turns:
             return "turn_limit"
-        if self.episode.sampled_tokens >= self.config.max_episode_tokens:
+        if self.tokens_left <= 0:
             return "token_limit"
         return "context_limit" if self.next_context(for_note) >= self.config.context else None
 
     def room(self, free: int) -> int:
         """How many tokens the next turn may have, with `free` left in the context."""
-        left = self.config.max_episode_tokens - self.episode.sampled_tokens
-        return min(self.config.max_turn_tokens, left, max(free, 1))
+        return min(self.config.max_turn_tokens, self.tokens_left, max(free, 1))
 
     def run(self, call: ToolCall) -> tuple[str, Fault | None]:
         return call_tool(self.tools, call)
