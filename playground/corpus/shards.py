@@ -39,7 +39,7 @@ class Tokens:
     """Several arrays of ids, read as one."""
 
     def __init__(self, arrays: Sequence[np.ndarray]) -> None:
-        self.arrays = [array for array in arrays if len(array)]
+        self.arrays = [np.asarray(array) for array in arrays if len(array)]  # a memmap is slow to slice
         self.starts = [0, *accumulate(map(len, self.arrays))]
 
     def __len__(self) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from itertools import accumulate
 from operator import itemgetter
 from typing import Self
 
@@ -97,21 +98,29 @@ def pack(sequences: Sequence[Columns], micro_batch_tokens: int, multiple: int = 
     """Fit sequences into rows as wide as the longest, and rows into micro-batches. Sequence i gets segment id i."""
     if not sequences:
         return []
-    width = math.ceil(max(map(len, sequences)) / multiple) * multiple
-    used: list[int] = []  # tokens in each row
-    starts = [0] * len(sequences)
-    for index in sorted(range(len(sequences)), key=lambda i: -len(sequences[i])):  # first fit, longest first
-        length = len(sequences[index])
-        row = next((row for row, taken in enumerate(used) if taken + length <= width), len(used))
-        if row == len(used):
-            used.append(0)
-        starts[index] = row * width + used[row]
-        used[row] += length
+    lengths = [len(sequence) for sequence in sequences]
+    width = math.ceil(max(lengths) / multiple) * multiple
+    starts, rows = _first_fit(lengths, width)
 
-    places = torch.cat([start + torch.arange(len(sequence)) for start, sequence in zip(starts, sequences, strict=True)])
     columns = {name: torch.cat([getattr(s, name) for s in sequences]) for name in sequences[0].present()}
-    columns["segments"] = torch.repeat_interleave(torch.tensor([len(sequence) for sequence in sequences]))
+    columns["segments"] = owners = torch.repeat_interleave(torch.tensor(lengths))
+    shifts = torch.tensor(starts) - torch.tensor([0, *accumulate(lengths[:-1])])
+    places = torch.arange(len(owners)) + shifts[owners]
     for name, values in columns.items():
-        grid = values.new_full((len(used) * width, *values.shape[1:]), PADDING.get(name, 0))
-        columns[name] = grid.index_copy_(0, places, values).unflatten(0, (len(used), width))
+        grid = values.new_full((rows * width, *values.shape[1:]), PADDING.get(name, 0))
+        columns[name] = grid.index_copy_(0, places, values).unflatten(0, (rows, width))
     return Columns(**columns).split(max(micro_batch_tokens // width, 1))
+
+
+def _first_fit(lengths: list[int], width: int) -> tuple[list[int], int]:
+    """Where each sequence starts in the flattened rows, placing the longest first, and how many rows that takes."""
+    starts, rows, shortest = [0] * len(lengths), 0, min(lengths)
+    used: dict[int, int] = {}  # tokens in each row that still has room
+    for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
+        row = next((row for row, taken in used.items() if taken + lengths[index] <= width), rows)
+        rows = max(rows, row + 1)
+        starts[index] = row * width + used.setdefault(row, 0)
+        used[row] += lengths[index]
+        if used[row] + shortest > width:
+            del used[row]
+    return starts, rows
