@@ -57,7 +57,7 @@ def test_a_long_file_streams_into_several_shards_as_one_document(tmp_path, monke
     (tmp_path / "long.txt").write_text(text := "".join(f"line {n}\n" for n in range(300)))
     assert len(tokenize([tmp_path / "long.txt"], tmp_path / "out", 300, shard_tokens=200).tokens) > 3
     assert text_of(tmp_path / "out") == [text]
-    assert isinstance(open_shards(tmp_path / "out")[1].arrays[0], np.memmap)
+    assert isinstance(open_shards(tmp_path / "out")[1].arrays[0].base, np.memmap)
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=5).filter(sum), st.data())
