@@ -1,8 +1,8 @@
 question: Do selecting and creating tasks help, at equal tokens?
 claim: Selecting tasks with mixed outcomes, and creating harder ones, beats a fixed mix at equal tokens.
 reading: >-
-  Both help on every seed, by a few points, and selecting gives most of the gain. Staying with the easy levels is no
-  better than the fixed mix. Every arm still fails most tasks at this budget.
+  Both help on every seed, by a few points, and selecting gives most of the gain. Staying with the easy levels is a
+  little worse than the fixed mix. Every arm still fails most tasks at this budget.
 planted: >-
   No flaw is planted. The task is to sort 3 to 22 letters, which are levels 1 to 20, and the warm start shows levels 1
   to 3. `fixed` and `select` have all 20 levels from the start. `create` begins with 3 and opens the next as each is

@@ -1,8 +1,8 @@
 question: What do experts buy at equal active size?
 claim: A mixture of experts reaches a lower loss than a dense model with as many active parameters.
 reading: >-
-  A null result. At this size and length, experts buy no loss that five seeds can see, and the dense model is the
-  cheaper to train. Both ways of balancing even out the load, and neither shows in the loss.
+  A null result. At this size and length, experts buy no loss that five seeds can see. Both ways of balancing reduce the
+  imbalance, the auxiliary loss more at these untuned rates, and neither shows in the loss.
 limits: >-
   Both layers have either one MLP of width 96, or a shared expert and 2 of 8 routed ones of width 32. The routers add
   1,536 parameters. So short a run is limited by its steps more than by its parameters, which is where

@@ -19,7 +19,7 @@ def main(names: list[str]) -> None:
     if unknown := set(names) - BENCHMARKS.keys():
         sys.exit(f"No benchmark is called {unknown.pop()}. Choose from {', '.join(BENCHMARKS)}.")
     table = sys.stdout
-    print(f"{DEVICE}, {torch.get_num_threads()} threads, {matmul_flops() / 1e9:.0f} GFLOP/s in fp32 products\n")
+    print(f"{DEVICE}, {torch.get_num_threads()} threads\n")
     print("| Work | Peer | Ours: median (range), peak | The peer's | Ratio | Target | Notes |\n" + "| --- " * 7 + "|")
     missed = []
     with redirect_stdout(sys.stderr):
@@ -34,16 +34,16 @@ def main(names: list[str]) -> None:
             except (ModuleNotFoundError, InputError) as error:  # peers and data are optional
                 print(f"| {name} | | | | | | Skipped: {error} |", file=table)
     if missed := [row for row in missed if row.limit]:
-        print(
-            "\n| Missed | Our products at the full rate | The ratio then | Time inside PyTorch |\n" + "| --- " * 4 + "|"
-        )
+        print("\n| Missed | Full rate | Our products at that rate | The ratio then | Time inside PyTorch |")
+        print("| --- " * 5 + "|")
         print(*map(explain, missed), sep="\n")
 
 
 def explain(row: Row) -> str:
     assert row.limit
-    limit = f"{1000 * row.limit:.3g} ms, {row.limit / row.ours.median:.0%} of our time"
-    return f"| {row.work} | {limit} | {row.peer.median / row.limit:.1f}× | {row.ours.profile} |"
+    limit = f"{1000 * row.limit:,.1f} ms, {row.limit / row.ours.median:.0%} of our time"
+    rate = f"{matmul_flops(row.precision) / 1e9:.0f} GFLOP/s in {str(row.precision).removeprefix('torch.')}"
+    return f"| {row.work} | {rate} | {limit} | {row.peer.median / row.limit:.1f}× | {row.ours.profile} |"
 
 
 if __name__ == "__main__":

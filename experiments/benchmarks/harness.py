@@ -50,8 +50,8 @@ class Row:
     notes: dict[str, float] = field(default_factory=dict)
     precision: torch.dtype = torch.float32
     """Of most of our matrix products."""
-    profiled_rounds: int = 1
-    """How many of the timed units one call of the work holds. 0 if it is only a short form of one."""
+    profiled_rounds: float = 1
+    """How many of the timed units the profiled call holds."""
 
     @property
     def ratio(self) -> float:
@@ -60,7 +60,7 @@ class Row:
     @property
     def limit(self) -> float | None:
         """The seconds that our matrix products would take at the rate of a large one, with nothing else to do."""
-        if not (self.profiled_rounds and self.ours.profile and self.ours.profile.flops):
+        if not (self.ours.profile and self.ours.profile.flops):
             return None
         return self.ours.profile.flops / self.profiled_rounds / matmul_flops(self.precision)
 
@@ -82,7 +82,7 @@ def race(
             seconds[name].append(timed(runner))
     best = min(peers, key=lambda name: statistics.median(seconds[name]))
     own, peer = (Timing(seconds[name], profile(untimed[name], DEVICE, name == "ours")) for name in ("ours", best))
-    return Row(work, target, own, peer, best, profiled_rounds=0 if short else 1)
+    return Row(work, target, own, peer, best)
 
 
 def now() -> float:
@@ -97,7 +97,7 @@ def timed(work: Work) -> float:
 
 
 @cache
-def matmul_flops(dtype: torch.dtype = torch.float32) -> float:
+def matmul_flops(dtype: torch.dtype) -> float:
     """The best rate of a large matrix product here, by PyTorch's own kernel or by the one that our layers use."""
     a = torch.randn(2048, 2048, device=DEVICE, dtype=dtype)
     return 2 * 2048**3 / min(timed(work) for work in [lambda: a @ a, lambda: linear(a, a)] * 10)

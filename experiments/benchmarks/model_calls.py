@@ -52,6 +52,9 @@ def muon() -> Iterator[Row]:
             step = Muon(_with_gradients(tensors)).step
             row = race(f"Muon on {layout}, {shape}", target, step, {"torch.optim.Muon": peer.step}, rounds)
             row.precision = fastest_dtype(stacks[-1].shape[1:], DEVICE) or torch.float32
+            if tensors is stacks and row.precision != torch.float32:
+                step = Muon(_with_gradients(tensors), ns_dtype=None).step
+                row.notes["with ours in fp32"] = race("", target, step, {"": peer.step}, rounds).ratio
             yield row
 
 

@@ -19,6 +19,7 @@ from playground import InputError, load_config, run
 
 LAYERS, HEADS, WIDTH, CONTEXT, BATCH, STEPS, WARMUP, LR = 4, 4, 128, 64, 12, 2000, 100, 1e-3
 GOAL = 1.88
+PROFILED_STEPS = 30
 FIRST_SEED = 4  # our config was tuned on seeds from 100 up, after a shorter one had missed the goal on seeds 1 to 3
 CONFIG = Path(__file__).parent.parent / "shakespeare.yaml"
 
@@ -89,9 +90,11 @@ def shakespeare() -> Iterator[Row]:
     own: list[float] = []
     peer: list[float] = []
     name = "a GPT with nanoGPT's settings"
-    short = {"ours": lambda: ours(corpus, [], "pretrain.steps=3"), name: lambda: baseline(corpus, [], steps=3)}
+    brief = (f"pretrain.steps={PROFILED_STEPS}", "pretrain.val_tokens=32")
+    short = {"ours": lambda: ours(corpus, [], *brief), name: lambda: baseline(corpus, [], steps=3)}
     row = race(
         "Tiny Shakespeare to 1.88", 8, lambda: ours(corpus, own), {name: lambda: baseline(corpus, peer)}, 3, short
     )
+    row.profiled_rounds = PROFILED_STEPS / load_config(CONFIG).pretrain.steps
     row.notes.update({"is our worst loss": max(own), "is the peer's best": min(peer)})
     yield row

@@ -57,7 +57,8 @@ class Tokens:
 def encode(pieces: Iterable[Piece], tokenizer: PreTrainedTokenizerBase) -> Iterator[np.ndarray]:
     """The ids of the pieces, in batches, with an end token between each two documents."""
     plain, started = plain_tokenizer(tokenizer), False
-    remaining = in_parts(pieces)
+    whole, first, second = (plain.encode(text, add_special_tokens=False).ids for text in ("a.\nB", "a.\n", "B"))
+    remaining = in_parts(pieces) if whole == first + second else iter(pieces)  # some put a space before every text
     while batch := list(_take(remaining, BATCH_CHARACTERS)):
         ids: list[int] = []
         encodings = plain.encode_batch_fast([piece.text for piece in batch], add_special_tokens=False)

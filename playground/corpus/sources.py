@@ -12,7 +12,7 @@ from playground.json_lines import blaming, numbered_lines, parse_object
 
 PIECE_CHARACTERS = 2**20
 PART_CHARACTERS = 2**13  # a tokenizer needs some 200 bytes for each character of a text, and keeps much of that
-SEAM = re.compile(r"\S\n(?=[A-Za-z])")  # no token of ours, nor of the usual byte-level tokenizers, spans its end
+SEAM = re.compile(r"\S\n(?=[A-Za-z])")
 WHAT = "corpus"
 
 
@@ -44,7 +44,7 @@ def read_pieces(source: str | Path, field: str = "text") -> Iterator[Piece]:
 
 
 def in_parts(pieces: Iterable[Piece]) -> Iterator[Piece]:
-    """The same text in smaller pieces, cut only where that changes no token."""
+    """The same text in smaller pieces, cut where that changes no token of a byte-level tokenizer."""
     for text, continues in pieces:
         start = 0
         while seam := SEAM.search(text, start + PART_CHARACTERS):

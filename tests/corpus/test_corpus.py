@@ -7,6 +7,7 @@ import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import pre_tokenizers
 
 from playground import InputError, load_config, load_tokenizer, run
 from playground.agent.tokenizer import SMALLEST_VOCABULARY as BYTES
@@ -139,3 +140,10 @@ def test_cutting_a_text_into_parts_changes_no_token(monkeypatch):
     tokenizer = train_tokenizer([text], 400)
     assert train_tokenizer([part.text for part in parts], 400).get_vocab() == tokenizer.get_vocab()
     assert np.concatenate(list(shards.encode([sources.Piece(text)], tokenizer))).tolist() == tokenizer.encode(text)
+
+
+def test_a_tokenizer_that_starts_each_text_with_a_space_gets_no_more_of_them(monkeypatch):
+    monkeypatch.setattr(sources, "PART_CHARACTERS", 1)
+    tokenizer, text = train_tokenizer([], BYTES), "One.\nTwo.\nThree.\n"
+    tokenizer.backend_tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    assert tokenizer.decode(np.concatenate(list(shards.encode([sources.Piece(text)], tokenizer)))) == f" {text}"
