@@ -23,6 +23,14 @@ if "PLAYGROUND_GPU_CHECK" not in os.environ:  # many tests expect a CPU's exact 
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log half a surrogate pair, and pytest-xdist crashes on a report that is not UTF-8."""
+    report = yield
+    report.sections = [(name, text.encode(errors="backslashreplace").decode()) for name, text in report.sections]
+    return report
+
+
 @pytest.fixture(scope="session")
 def experiments():
     return Path(__file__).parent.parent / "experiments"
