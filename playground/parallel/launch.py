@@ -97,3 +97,6 @@ def _leave() -> None:
     # After an uncaught error the other ranks may be stuck in a collective, and closing the group would wait for them.
     if dist.is_initialized() and not hasattr(sys, "last_value"):
         dist.destroy_process_group()
+        # Meshes keep gloo's threads alive, and those take the GIL to free the last collective's tensors. If Python is
+        # finalizing by then, the process aborts (pytorch#190489). They cannot be joined, so let them have the GIL now.
+        time.sleep(0.5)

@@ -240,3 +240,23 @@ notebook_launcher(run, (config, {str(tmp_path)!r}), num_processes=2, use_port="{
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=300)
     assert RunFolder(tmp_path).read_summary()["world_size"] == 2
+
+
+def test_ranks_that_exit_right_after_a_collective_do_not_abort(tmp_path):
+    (script := tmp_path / "script.py").write_text("""
+import sys
+from datetime import timedelta
+import torch
+from playground.parallel.launch import join
+
+join(2, timedelta(seconds=60))
+sys.held = torch.distributed.group.WORLD  # as a mesh does
+sys.setswitchinterval(100)  # gloo's threads get the GIL only when it is given up, as on a busy machine
+for _ in range(3):
+    torch.distributed.all_reduce(torch.ones(4))
+""")
+    for _ in range(5):  # the race is lost about half of the time
+        world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+        environment = os.environ | world | {"CUDA_VISIBLE_DEVICES": ""}
+        ranks = [subprocess.Popen([sys.executable, script], env=environment | {"RANK": rank}) for rank in "01"]
+        assert [rank.wait(120) for rank in ranks] == [0, 0]
