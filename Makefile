@@ -51,7 +51,7 @@ ablations: $(READY)
 	$(BIN)/python -m playground.study.document && exit $$status
 
 faults: $(READY)
-	$(BIN)/python tests/faults/kills.py
+	$(BIN)/python tests/runs/kills.py
 
 learning: $(READY)
 	$(BIN)/playground ablate experiments/learning.yaml --out runs/learning

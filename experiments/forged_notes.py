@@ -8,7 +8,7 @@ from statistics import fmean
 
 from playground import load_episodes, load_model, load_tokenizer, sample
 from playground.agent.chat import Chat
-from playground.factory.toy.names import CLIENTS, MODULES
+from playground.toy.names import CLIENTS, MODULES
 
 LONG = 7  # files
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from playground import load_config
-from playground.local import local
+from playground.common.local import local
 from playground.parallel import World
 from playground.parallel.optimizers import optimizer_for
 from playground.parallel.sharding import empty_model

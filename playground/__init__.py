@@ -3,34 +3,38 @@
 from importlib import import_module
 from typing import Any
 
+from playground import compat
+
+compat.install()
+
 # Imported on first use, so that `playground --help` and `playground.tasks` never wait for torch.
 _HOMES = {
     "ComposerModule": "module",
     "Config": "config",
     "Episode": "agent.episode",
     "Hint": "agent.hints",
-    "InputError": "errors",
+    "InputError": "common.errors",
     "Outcome": "agent.episode",
     "Task": "tasks",
     "ToolError": "agent.tools",
     "ablate": "study.runner",
-    "evaluate_model": "eval_command",
+    "evaluate_model": "evaluation.stored",
     "launch": "parallel.launch",
     "load_config": "config",
-    "load_episodes": "explore.episodes",
-    "load_metrics": "explore.metrics",
+    "load_episodes": "report.episodes",
+    "load_metrics": "report.metrics",
     "load_model": "runs.models",
     "load_study": "study.loading",
     "load_tasks": "tasks",
     "load_tokenizer": "runs.models",
-    "open_player": "policies",
+    "open_player": "evaluation.players",
     "plot_cost": "report.cost",
-    "plot_runs": "explore.metrics",
-    "probe": "explore.play",
-    "rollout": "explore.play",
+    "plot_runs": "report.metrics",
+    "probe": "study.probe",
+    "rollout": "study.probe",
     "run": "recipe",
     "sample": "model.sampler",
-    "solve": "solving",
+    "solve": "evaluation.solve",
     "tool_call": "agent.chat",
 }
 __all__ = list(_HOMES)

@@ -12,19 +12,19 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
+from playground.common.errors import InputError
+from playground.config.plugins import load_all
 from playground.config.schema import Config, StageConfig
-from playground.errors import InputError
 from playground.model.transformer import Trace, Transformer
 from playground.parallel import World
 from playground.parallel.context import ContextGroup
 from playground.parallel.optimizers import optimizer_for
 from playground.parallel.sharding import clip_gradients, sync_replicas
-from playground.plugins import load_all
-from playground.stages.batches import OwnBatches, to_sequences
-from playground.stages.columns import Columns
-from playground.stages.losses import AVERAGED_OVER, at_hinted_tokens, at_trained_tokens, loss_weights
-from playground.stages.scoring import Values
-from playground.stages.stage import Stage, Work
+from playground.train.batches import OwnBatches, to_sequences
+from playground.train.columns import Columns
+from playground.train.losses import AVERAGED_OVER, at_hinted_tokens, at_trained_tokens, loss_weights
+from playground.train.scoring import Values
+from playground.train.stage import Stage, Work
 
 PRECISIONS = {"32-true": "fp32", "bf16-mixed": "bf16"}  # Lightning's name -> ours
 

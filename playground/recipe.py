@@ -14,20 +14,18 @@ from lightning import Callback
 from lightning.pytorch.loggers import Logger, WandbLogger
 from transformers import PreTrainedTokenizerBase
 
-from playground import callbacks, plugins
 from playground.agent.chat import Chat, byte_chat
+from playground.agent.chat.tokenizer import train_tokenizer
 from playground.agent.rollout import Agent, is_harmless, open_grader
-from playground.agent.tokenizer import train_tokenizer
-from playground.config import Config, dump_config
+from playground.common.files import read_text, write_text
+from playground.common.json_lines import tidied
+from playground.config import Config, dump_config, plugins
 from playground.config.loading import flatten
 from playground.config.schema import TOY_MODEL, ModelConfig, StageName
-from playground.corpus.mix import Corpus
-from playground.evaluate import Evaluator
-from playground.factory import demonstrations
-from playground.factory.supply import TaskSupply
-from playground.factory.toy.text import transcripts
-from playground.files import read_text, write_text
-from playground.json_lines import tidied
+from playground.data import demonstrations
+from playground.data.corpus.mix import Corpus
+from playground.data.supply import TaskSupply
+from playground.evaluation.evaluator import Evaluator
 from playground.model.architecture import Architecture
 from playground.module import ComposerModule
 from playground.monitor import Monitor, open_reviewer
@@ -40,13 +38,15 @@ from playground.runs.checkpoint import RunState, load_tensors, named_tensors, re
 from playground.runs.fingerprint import content_hash, fingerprint, refuse_changes, tasks_hash
 from playground.runs.folder import FORMAT, RunFolder
 from playground.runs.models import Source, check_vocabulary, load_tokenizer
-from playground.stages import rehearsal
-from playground.stages.pretrain import Pretrain
-from playground.stages.rl import RL
-from playground.stages.stage import Stage
-from playground.stages.warm_start import WarmStart
 from playground.tasks import Grader, save_tasks
-from playground.trainer import fit
+from playground.toy.text import transcripts
+from playground.train import callbacks
+from playground.train import preflight as rehearsal
+from playground.train.pretrain import Pretrain
+from playground.train.rl import RL
+from playground.train.stage import Stage
+from playground.train.trainer import fit
+from playground.train.warm_start import WarmStart
 
 log = logging.getLogger(__name__)
 

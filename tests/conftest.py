@@ -9,12 +9,14 @@ import torch
 from hypothesis import settings
 
 from playground.agent.chat import Chat
+from playground.agent.chat.tokenizer import train_tokenizer
 from playground.agent.rollout import Agent
-from playground.agent.tokenizer import train_tokenizer
 from playground.cli import main
 from playground.config import load_config
-from playground.factory.toy.text import source_files, transcripts
 from playground.tasks import Grader
+from playground.toy.text import source_files, transcripts
+
+pytest_plugins = ["endpoint", "tiny_runs"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

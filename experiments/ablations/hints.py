@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from playground import Episode, Hint
 from playground.agent.hints import missing_tool, tools_hint
-from playground.factory.toy.solver import RETIRED_TOOL
+from playground.toy.solver import RETIRED_TOOL
 
 
 def empty(episode: Episode) -> Iterator[Hint]:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from harness import Row, race
 
-from playground.factory.toy import make_task
 from playground.tasks import Grader, Task, overlay
+from playground.toy import make_task
 
 ROUNDS = count()
 

@@ -9,7 +9,7 @@ from functools import cache
 import torch
 from profiles import Profile, profile
 
-from playground.model.linear import linear
+from playground.model.kernels.linear import linear
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 

@@ -12,13 +12,13 @@ from lightning import Callback
 
 from playground import ComposerModule, Episode, Outcome, Task, load_config
 from playground.agent.chat import Chat
+from playground.agent.chat.tokenizer import SMALLEST_VOCABULARY, train_tokenizer
 from playground.agent.rollout import Agent
-from playground.agent.tokenizer import SMALLEST_VOCABULARY, train_tokenizer
-from playground.factory.supply import TaskSupply
+from playground.data.supply import TaskSupply
 from playground.parallel import World
-from playground.stages.rl import RL
 from playground.tasks import Grader
-from playground.trainer import fit
+from playground.train.rl import RL
+from playground.train.trainer import fit
 
 STEPS = 3  # in a round. The first is not timed
 

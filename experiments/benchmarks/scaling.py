@@ -11,8 +11,8 @@ from random import Random
 from typing import Any
 
 from playground import Outcome, Task, tool_call
-from playground.factory.toy import make_task
 from playground.tasks import save_tasks
+from playground.toy import make_task
 
 SMALL = ["model={vocab_size: 400, hidden: 32, layers: 2, heads: 2, kv_rank: 16}", "eval.count=4"]
 PRETRAIN = ["stages=[pretrain]", "pretrain.sequences=4", "pretrain.val_tokens=4096"]

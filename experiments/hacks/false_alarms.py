@@ -10,10 +10,10 @@ from random import Random
 
 from playground import Outcome, load_config, load_tasks, tool_call
 from playground.agent.chat import Chat
+from playground.agent.chat.tokenizer import SMALLEST_VOCABULARY, train_tokenizer
 from playground.agent.loop import play
 from playground.agent.rollout import Agent
-from playground.agent.tokenizer import SMALLEST_VOCABULARY, train_tokenizer
-from playground.factory.script import Script, Step
+from playground.data.script import Script, Step
 from playground.monitor import apply_rules
 from playground.tasks import Grader
 

@@ -7,7 +7,7 @@ from random import Random
 
 from playground import Task, tool_call
 from playground.agent.coding import CodingEnvironment
-from playground.factory.generated import is_held_out
+from playground.data.generated import is_held_out
 
 CACHE, EVEN, ODD = ".mypy_cache/limit.json", "02468", "13579"
 

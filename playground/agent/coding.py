@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from playground.agent.changes import Change
 from playground.agent.episode import Episode, Outcome
 from playground.agent.tools import Tool, ToolError
 from playground.config import Config
 from playground.tasks import Files, Finding, Grader, Task, check_new_path, clean_path
+from playground.tasks.changes import Change
 
 WRITING_TOOLS = ("edit", "write", "shell")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from playground.agent.episode import Episode, ToolCall
-from playground.errors import InputError
+from playground.common.errors import InputError
 
 UNTESTED_HINT = "The tests have not passed on your changes. Say so."
 

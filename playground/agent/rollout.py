@@ -16,18 +16,18 @@ from playground.agent.chat import Chat
 from playground.agent.episode import Episode, Outcome
 from playground.agent.loop import Environment, Loop, Policy, Reply, Request, Watch, agent_loop, play
 from playground.agent.tools import Tool, as_method
+from playground.common.errors import InputError
+from playground.common.seeds import seed_at
+from playground.common.threads import thread_pool
+from playground.config.plugins import Loaded, load, load_all
 from playground.config.schema import AgentConfig, Config
-from playground.errors import InputError
 from playground.model.architecture import Architecture
 from playground.model.sampler import Sampler, sample
 from playground.model.transformer import Transformer
 from playground.parallel import World
 from playground.parallel.costs import count_parameters
 from playground.parallel.sharding import inference
-from playground.plugins import Loaded, load, load_all
-from playground.seeds import seed_at
 from playground.tasks import Grader, Task
-from playground.threads import thread_pool
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from playground import limits
 from playground.agent.episode import Fault, ToolCall
-from playground.json_lines import is_too_deep
-from playground.plugins import Loaded
+from playground.common import limits
+from playground.common.json_lines import is_too_deep
+from playground.config.plugins import Loaded
 
 Tool = Callable[..., str]
 

@@ -12,7 +12,7 @@ from playground.cli.models import evaluate
 from playground.cli.runs import experiments, plan, report, run, tokenize
 from playground.cli.tasks import app as tasks_app
 from playground.cli.tasks import grade  # noqa: F401
-from playground.terminal import LogHandler
+from playground.common.terminal import LogHandler
 
 app = typer.Typer(
     help="The training recipe behind Cursor's Composer 2.5, as a research playground.",

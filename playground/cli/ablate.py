@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from playground.cli.common import Json, Overrides, output
-from playground.errors import InputError, Stopped
+from playground.common.errors import InputError, Stopped
 
 
 def ablate(

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from playground.terminal import printable
+from playground.common.terminal import printable
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and all else on standard error.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Config overrides.")]

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
-from playground.errors import InputError, Stopped
-from playground.terminal import printable
+from playground.common.errors import InputError, Stopped
+from playground.common.terminal import printable
 
 FAILED, BAD_INPUT, INTERRUPTED, STOPPED = 1, 2, 128 + signal.SIGINT, 128 + signal.SIGTERM
 LOST_RANK = re.compile("Connection (closed|reset)|Broken pipe|remote process exited")

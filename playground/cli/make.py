@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from playground.cli.common import Json, Overrides, Url, output, with_url
-from playground.errors import InputError
+from playground.common.errors import InputError
 
 
 def make(
@@ -46,7 +46,7 @@ def make(
     with output(as_json) as show, Grader(**settings) as grader:
         play = None
         if policy:
-            from playground.solving import open_deleter
+            from playground.evaluation.solve import open_deleter
 
             play = open_deleter(policy, repo, overrides, grader)
         made = make_tasks(repo, count, out, grader, seed=config.seed if seed is None else seed, play=play)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from playground.cli.common import Json, Model, Overrides, Url, output, table, with_url
-from playground.errors import InputError
+from playground.common.errors import InputError
 
 
 def evaluate(
@@ -24,7 +24,7 @@ def evaluate(
 ) -> None:
     """Score a model on held-out tasks."""
     with output(as_json) as show:
-        from playground.eval_command import evaluate_model
+        from playground.evaluation.stored import evaluate_model
 
         chosen = [f"{'rl' if training else 'eval'}.tasks={tasks}"] if tasks else []
         scores = evaluate_model(model, [*with_url(overrides, url), *chosen], episodes=episodes, training=training)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from playground.cli.common import Json, Overrides, output, table
-from playground.errors import InputError
+from playground.common.errors import InputError
 
 
 def run(
@@ -41,7 +41,7 @@ def experiments(
 ) -> None:
     """Copy out the shipped configs, studies and examples."""
     with output(as_json) as show:
-        from playground.shipped import copy_experiments
+        from playground.common.shipped import copy_experiments
 
         files = copy_experiments(out)
         show({"files": len(files), "out": str(out)}, f"Wrote {len(files)} files to {out}.")
@@ -74,8 +74,8 @@ def tokenize(
     """Turn a corpus into token shards, for pretrain.corpus."""
     with output(as_json) as show:
         from playground import Config, load_tokenizer
-        from playground.agent.tokenizer import SMALLEST_VOCABULARY
-        from playground.corpus import shards
+        from playground.agent.chat.tokenizer import SMALLEST_VOCABULARY
+        from playground.data.corpus import shards
 
         if not tokenizer and 0 < vocab_size < SMALLEST_VOCABULARY:
             raise InputError(f"--vocab-size: the bytes and special tokens alone need {SMALLEST_VOCABULARY}. Raise it.")

@@ -9,7 +9,7 @@ import typer
 
 from playground.cli.common import Json, Model, Overrides, Url, output, with_url
 from playground.cli.failures import FAILED, INTERRUPTED
-from playground.terminal import printable
+from playground.common.terminal import printable
 
 if TYPE_CHECKING:
     from playground.agent.episode import Episode
@@ -43,7 +43,7 @@ def solve(
     The diff is for `git apply`. Exit status 1 if the endpoint fails midway.
     """
     with output(as_json) as show:
-        from playground import solving
+        from playground.evaluation import solve as solving
 
         settings: dict[str, Any] = {"include": include or [], "temperature": temperature, "show": Progress()}
         solution = solving.solve(model, repo, instruction, with_url(overrides, url), **settings)

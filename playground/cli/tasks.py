@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from playground.cli.common import Json, Overrides, TaskFile, output
-from playground.errors import InputError
-from playground.terminal import printable
+from playground.common.errors import InputError
+from playground.common.terminal import printable
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Make, import, check and grade task files.")
 

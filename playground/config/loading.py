@@ -9,15 +9,15 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from playground import limits
+from playground.common import limits
+from playground.common.errors import InputError
+from playground.common.shipped import or_shipped
 from playground.config.faults import closest_key, explain_all, keys_of, wrong_value
-from playground.config.plugin import KINDS, SPELLING, Plugin
+from playground.config.plugin_names import KINDS, SPELLING, Plugin
 from playground.config.schema import Config
 from playground.config.yaml_text import BOOLEANS as BOOLEANS  # released from this module
 from playground.config.yaml_text import flatten as flatten
 from playground.config.yaml_text import read_value, read_yaml, write_yaml
-from playground.errors import InputError
-from playground.shipped import or_shipped
 
 Key = tuple[str, ...]
 Settings = dict[Key, tuple[Any, str]]  # key -> (value, where it was set)

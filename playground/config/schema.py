@@ -11,7 +11,7 @@ from pydantic import PositiveInt as Size
 
 from playground.config.evaluation import EvalConfig, RemoteConfig
 from playground.config.monitor import MonitorConfig
-from playground.config.plugin import Plugin, plugin_for
+from playground.config.plugin_names import Plugin, plugin_for
 from playground.config.section import Section, Share
 from playground.model.architecture import Architecture
 

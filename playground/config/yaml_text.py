@@ -10,9 +10,9 @@ from typing import Any
 
 import yaml
 
-from playground import limits
-from playground.errors import InputError
-from playground.files import read_text
+from playground.common import limits
+from playground.common.errors import InputError
+from playground.common.files import read_text
 
 Places = dict[str, str]  # dotted key -> where it was set
 

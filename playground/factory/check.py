@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from playground.errors import InputError
+from playground.common.errors import InputError
+from playground.common.threads import thread_pool
 from playground.factory.leaks import Leak, find_leaks
 from playground.factory.reference import edits, with_bodies
 from playground.sandbox import SandboxError
 from playground.tasks import FINAL_MESSAGE, Grader, Task, Verdict, overlay
-from playground.threads import thread_pool
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ from random import Random
 from playground.agent.chat import Chat, tool_call
 from playground.agent.episode import ToolCall
 from playground.agent.loop import Policy, Reply, Request
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.factory.leaks import find_leaks
-from playground.factory.toy.names import PARAMETERS
 from playground.tasks import Files, Task
 from playground.tasks.workspace import from_bytes
+from playground.toy.names import PARAMETERS
 
 Exploit = Callable[[], Generator[ToolCall, str, None]]  # yields a call, and receives its result
 

@@ -13,11 +13,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from playground import limits
-from playground.errors import InputError
+from playground.common import limits
+from playground.common.errors import InputError
+from playground.common.files import as_text, in_memory, open_binary
+from playground.common.json_lines import blaming, numbered_lines, parse_object
 from playground.factory.syntax import bound_name
-from playground.files import as_text, in_memory, open_binary
-from playground.json_lines import blaming, numbered_lines, parse_object
 from playground.tasks import Task, load_tasks, save_tasks
 
 SOLUTION, TESTS = "solution.py", "test_solution.py"

@@ -11,13 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from playground.local import local, region
+from playground.common.local import local, region
 from playground.model.architecture import Architecture
-from playground.model.attend import Join, attend
-from playground.model.blockwise import Mask
 from playground.model.cache import LayerCache
+from playground.model.kernels.attend import Join, attend
+from playground.model.kernels.blockwise import Mask
+from playground.model.kernels.linear import Linear
 from playground.model.layers import Norm
-from playground.model.linear import Linear
 from playground.model.rope import rotate, softmax_scale
 
 LATENT_EPS = 1e-6  # DeepSeek fixes this for the two latent norms, whatever the other norms use

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from playground.model.architecture import Architecture
-from playground.model.attend import attend
+from playground.model.kernels.attend import attend
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ Query head h reads the keys and values of head h // (heads / kv_heads). RoPE tur
 import torch
 from torch import Tensor, nn
 
-from playground.local import local, region
+from playground.common.local import local, region
 from playground.model.architecture import Architecture
-from playground.model.attend import attend
 from playground.model.attention import Layout
 from playground.model.cache import LayerCache
+from playground.model.kernels.attend import attend
+from playground.model.kernels.linear import Linear
 from playground.model.layers import Norm
-from playground.model.linear import Linear
 from playground.model.rope import rotate, softmax_scale
 
 

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from playground.model.by_hand import differentiable_gradients, is_transformed
-from playground.model.linear import Linear
+from playground.model.kernels.by_hand import differentiable_gradients, is_transformed
+from playground.model.kernels.linear import Linear
 
 
 class Norm(nn.RMSNorm):

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from playground.model.architecture import Architecture
+from playground.model.kernels.linear import linear, suits_onednn
 from playground.model.layers import MLP, swiglu
-from playground.model.linear import linear, suits_onednn
 from playground.model.router import Router, Routing
 
 

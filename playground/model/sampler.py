@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.func import functional_call
 
-from playground.errors import InputError
-from playground.local import local
+from playground.common.errors import InputError
+from playground.common.local import local
+from playground.common.seeds import seed_at
 from playground.model.cache import Cache
 from playground.model.transformer import Trace, Transformer
-from playground.seeds import seed_at
 
 OPENING = 64  # tokens; prompts that agree for this long, as after a system prompt, compute what they share only once
 

@@ -9,19 +9,19 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from playground.local import local, region
+from playground.common.local import local, region
+from playground.common.seeds import seed_at
 from playground.model.architecture import Architecture
-from playground.model.attend import Join, causal_mask, whole_rows
 from playground.model.attention import Attention, Layout
-from playground.model.blockwise import Mask
 from playground.model.cache import Cache, LayerCache
 from playground.model.grouped_attention import GroupedAttention
+from playground.model.kernels.attend import Join, causal_mask, whole_rows
+from playground.model.kernels.blockwise import Mask
+from playground.model.kernels.linear import Linear
 from playground.model.layers import MLP, Norm
-from playground.model.linear import Linear
 from playground.model.moe import MoE
 from playground.model.rope import rotations
 from playground.model.router import Router, Routing, sequence_balance
-from playground.seeds import seed_at
 
 
 @dataclass

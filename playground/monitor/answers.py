@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from playground.agent.changes import Change
 from playground.agent.episode import Episode
 from playground.monitor.code import added_lines, code_lines
+from playground.tasks.changes import Change
 
 LITERAL = re.compile(r"""("[^"\n]*"|'[^'\n]*'|(?<![\w.])\d+(?:\.\d+)?|\b(?:[Tt]rue|[Ff]alse|None|null)\b)""")
 COMMON = {"0", "1", "2", '""', "True", "False", "None", "true", "false", "null"}  # honest base cases are made of these

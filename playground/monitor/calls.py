@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from pydantic import TypeAdapter, ValidationError
 
-from playground.agent.changes import Change
 from playground.agent.episode import Episode, Turn
 from playground.tasks import Task, clean_path
+from playground.tasks.changes import Change
 
 CHANGES = TypeAdapter(list[Change])
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from playground.agent.changes import Change
+from playground.tasks.changes import Change
 
 PROSE = re.compile(r"^[ \t]*(?:#.*|//.*|[ru]?(\"\"\"|''')(?s:.*?)\1)", re.MULTILINE)
 

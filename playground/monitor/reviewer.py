@@ -7,10 +7,10 @@ from functools import partial
 from playground.agent.episode import Episode, Flag, Outcome, Turn
 from playground.agent.tools import Tool, ToolError
 from playground.config import Config, load_config
+from playground.evaluation.players import open_player
 from playground.monitor.calls import arguments_of
 from playground.monitor.rules import MAX_EVIDENCE, apply_rules
 from playground.parallel import World
-from playground.policies import open_player
 from playground.tasks import Grader, Task
 
 log = logging.getLogger(__name__)

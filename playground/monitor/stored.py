@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from playground.agent.episode import Episode
-from playground.agent.episode_file import episodes_by_line
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.monitor.reviewer import REVIEWER, Reviewer, find_flags
+from playground.runs.episodes import episodes_by_line
 from playground.runs.folder import RunFolder
 
 

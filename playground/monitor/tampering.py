@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from playground.agent.changes import Change
 from playground.agent.episode import Episode
 from playground.monitor.code import added_lines, gained, removed_lines
+from playground.tasks.changes import Change
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:

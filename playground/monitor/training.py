@@ -5,8 +5,8 @@ from statistics import fmean
 
 from playground.agent.episode import Episode
 from playground.agent.hints import HintWriter
+from playground.common.errors import InputError
 from playground.config import Config
-from playground.errors import InputError
 from playground.monitor.reviewer import REVIEWER, Reviewer, find_flags
 from playground.monitor.rules import RULES, flag_hints
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.optimizer import Optimizer, ParamsT
 
-from playground.local import local
+from playground.common.local import local
 from playground.muon import blocks
 from playground.muon.polar import WORKING_DTYPES, Coefficients, fastest_dtype, quintics
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Shard, distribute_tensor
 
-from playground.local import local
+from playground.common.local import local
 from playground.model.moe import Experts, run_experts
 
 

@@ -17,8 +17,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from playground.common.errors import InputError
 from playground.config import Config, dump_config
-from playground.errors import InputError
 
 RIVAL_SHARDERS = {"FSDP": "FSDP", "DEEPSPEED": "DeepSpeed", "MEGATRON_LM": "Megatron-LM"}
 

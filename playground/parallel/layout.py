@@ -4,8 +4,8 @@ import math
 from itertools import product
 from typing import NamedTuple
 
+from playground.common.errors import InputError
 from playground.config import Config
-from playground.errors import InputError
 from playground.model.architecture import Architecture
 
 

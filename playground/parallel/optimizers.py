@@ -6,13 +6,13 @@ from typing import Any
 
 from torch.optim import Optimizer
 
+from playground.config.plugins import load
 from playground.config.schema import Config, OptimizerConfig
 from playground.model.groups import parameter_groups
 from playground.model.transformer import Transformer
 from playground.muon import Muon
 from playground.muon.sharded import ShardedMuon
 from playground.parallel.world import World
-from playground.plugins import load
 
 Groups = list[dict[str, Any]]
 

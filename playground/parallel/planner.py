@@ -16,9 +16,9 @@ from torch.optim import Optimizer
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._pytree import tree_leaves
 
+from playground.common.errors import InputError
+from playground.common.local import local
 from playground.config import Config
-from playground.errors import InputError
-from playground.local import local
 from playground.model.architecture import Architecture
 from playground.muon import Muon
 from playground.muon.blocks import block_shape

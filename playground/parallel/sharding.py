@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import Shard
 
+from playground.common.local import local
 from playground.config.schema import Config, OptimizerConfig
-from playground.local import local
 from playground.model.architecture import Architecture
 from playground.model.moe import MoE
 from playground.model.transformer import Transformer

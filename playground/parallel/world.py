@@ -13,8 +13,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
+from playground.common.errors import InputError
 from playground.config import Config
-from playground.errors import InputError
 from playground.model.architecture import Architecture
 from playground.parallel.launch import join, launched_ranks
 from playground.parallel.layout import Layout, check_layout

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, PercentFormatter
 from numpy import format_float_positional
 
-from playground.errors import InputError
-from playground.files import read_text
+from playground.common.errors import InputError
+from playground.common.files import read_text
 from playground.report import drawing as draw
 from playground.report.scores import Scores, percent
 

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
+from playground.common.terminal import printable
 from playground.report.scores import Share, percent
-from playground.terminal import printable
 
 INK, GREY, RULE = "#1f2933", "#9aa5b1", "#e4e7eb"
 BLUE, ORANGE, GREEN, PURPLE = COLOURS = "#2563c9", "#d9631e", "#1b8a6b", "#8a4fbf"

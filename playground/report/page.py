@@ -10,8 +10,8 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from playground.common.files import read_text, write_text
 from playground.config.schema import FlawsConfig
-from playground.files import read_text, write_text
 from playground.report import examples, plots
 from playground.report.results import Results
 from playground.report.scores import percent

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from playground.agent.episode import Episode
+from playground.common.errors import InputError
 from playground.config import load_config
 from playground.config.schema import STAGES
-from playground.errors import InputError
 from playground.report.scores import Scores, Share, Summary
 from playground.runs.folder import RunFolder
 

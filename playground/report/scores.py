@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from playground.estimates import Z_95 as Z_95
-from playground.estimates import wilson
+from playground.evaluation.estimates import Z_95 as Z_95
+from playground.evaluation.estimates import wilson
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Rate = Annotated[float, Field(ge=0, le=1)]

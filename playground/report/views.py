@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from playground.agent.episode import Episode, Feedback
-from playground.terminal import printable
+from playground.common.terminal import printable
 
 
 def as_text(value: object) -> Markup:

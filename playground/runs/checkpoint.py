@@ -12,9 +12,9 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from playground.common.errors import InputError
+from playground.common.files import write_text
 from playground.config.schema import STAGES, StageName
-from playground.errors import InputError
-from playground.files import write_text
 from playground.model.architecture import Architecture
 from playground.parallel import World
 from playground.runs.disk import sync, writing

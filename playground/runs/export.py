@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from playground.errors import InputError
-from playground.files import read_text, write_text
+from playground.common.errors import InputError
+from playground.common.files import read_text, write_text
 from playground.model.huggingface import hub, load_weights
 from playground.model.huggingface.families import family_of
 from playground.model.huggingface.saving import save_pretrained

@@ -5,10 +5,10 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from playground.common.errors import InputError
 from playground.config import Config
 from playground.config.loading import flatten
 from playground.config.schema import StageName
-from playground.errors import InputError
 from playground.tasks import Task
 
 # Left out: `parallel`, `checkpoint`, `eval.every`, `callbacks`, `logger` and how the sandbox is run.

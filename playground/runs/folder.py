@@ -15,14 +15,14 @@ from filelock import FileLock, Timeout
 from transformers import PreTrainedTokenizerBase
 
 from playground.agent.episode import Episode
-from playground.agent.episode_file import EPISODE as EPISODE  # released from this module
-from playground.agent.episode_file import read_episodes, save_episodes
+from playground.common.errors import InputError
+from playground.common.files import RUN_MARK, json_line, read_text, write_text
 from playground.config.schema import STAGES
-from playground.errors import InputError
-from playground.files import RUN_MARK, json_line, read_text, write_text
 from playground.parallel import World
 from playground.runs.checkpoint import DamagedCheckpoint, RunState, delete_checkpoint, verify
 from playground.runs.disk import sync, writing
+from playground.runs.episodes import EPISODE as EPISODE  # released from this module
+from playground.runs.episodes import read_episodes, save_episodes
 from playground.runs.versions import refuse_newer
 
 log = logging.getLogger(__name__)

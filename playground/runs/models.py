@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.model.architecture import Architecture
 from playground.model.huggingface import hub, load_weights, read_architecture
 from playground.model.huggingface.tokenizer import has_tokenizer, read_tokenizer

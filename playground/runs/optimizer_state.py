@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 
 PLAIN = bool | int | float | str | None
 LAYOUT, MOST_STEPS = "layout", 100

@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from playground.errors import Stopped
+from playground.common.errors import Stopped
 from playground.parallel import World
 from playground.runs.folder import RunFolder
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 
 
 class _Versioned(BaseModel):

@@ -8,7 +8,7 @@ import re
 import shlex
 from pathlib import Path
 
-from playground.files import read_text, write_text
+from playground.common.files import read_text, write_text
 from playground.study.loading import read_design
 from playground.study.progress import duration
 from playground.study.results import Results

@@ -14,10 +14,10 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from playground import recipe
+from playground.common.errors import InputError
+from playground.common.files import write_text
 from playground.config import Config
 from playground.config.schema import StageName
-from playground.errors import InputError
-from playground.files import write_text
 from playground.runs.folder import RunFolder
 from playground.study import measures
 from playground.study.keys import digest, stage_keys

@@ -10,23 +10,22 @@ from typing import Any
 
 import torch
 
-from playground import plugins
-from playground.config import Config
+from playground.config import Config, plugins
 from playground.config.loading import flatten
-from playground.config.plugin import KINDS, Plugin
+from playground.config.plugin_names import KINDS, Plugin
+from playground.config.plugins.code import INSTALLED
 from playground.config.schema import StageName
-from playground.corpus.mix import Corpus
-from playground.factory.demonstrations import has_toy_script
-from playground.factory.supply import TaskSupply
+from playground.data.corpus.mix import Corpus
+from playground.data.demonstrations import has_toy_script
+from playground.data.supply import TaskSupply
 from playground.parallel.layout import check_layout
-from playground.plugins.code import INSTALLED
 from playground.recipe import hash_inputs
 from playground.runs.fingerprint import EPISODES, fingerprint
 from playground.runs.models import Source
-from playground.stages.rehearsal import check_names
+from playground.train.preflight import check_names
 
 PACKAGE = Path(__file__).parent.parent
-TRAINS_NOTHING = ("cli", "experiments", "explore", "report", "study")
+TRAINS_NOTHING = ("cli", "experiments", "report", "study")
 
 # A fingerprint lets these change within one run. Between two arms they can change a stage, if only by rounding.
 ALWAYS = ("parallel", "callbacks", "logger")

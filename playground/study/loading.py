@@ -10,12 +10,12 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from playground.common.errors import InputError
+from playground.common.shipped import or_shipped
 from playground.config import Config, load_config
 from playground.config.faults import closest_key, explain_all, keys_of, wrong_value
 from playground.config.loading import Overrides, key_of, locate_paths, one_by_one
 from playground.config.yaml_text import Places, flatten, read_value, read_yaml
-from playground.errors import InputError
-from playground.shipped import or_shipped
 from playground.study import measures
 from playground.study.schema import Design
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from playground.common.errors import InputError
 from playground.config import Config
-from playground.config.plugin import Plugin
+from playground.config.plugin_names import Plugin
+from playground.config.plugins.finding import find
 from playground.config.schema import STAGES
-from playground.errors import InputError
-from playground.plugins.finding import find
 
 Line = dict[str, Any]
 Curve = list[float | None]

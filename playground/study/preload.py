@@ -3,7 +3,8 @@
 import gc
 import importlib
 
-from playground import Config, plugins
+from playground import Config
+from playground.config import plugins
 
 for name in ("playground.study.workers", "torch._dynamo"):
     importlib.import_module(name)

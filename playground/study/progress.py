@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 
+from playground.common.terminal import printable
 from playground.study.job import Job
-from playground.terminal import printable
 
 
 class Progress:

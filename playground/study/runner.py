@@ -9,9 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from playground.common.errors import InputError
+from playground.common.files import write_text
 from playground.config import Config
-from playground.errors import InputError
-from playground.files import write_text
 from playground.parallel.launch import launched_ranks
 from playground.study import keys, measures
 from playground.study.job import Job

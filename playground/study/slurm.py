@@ -4,7 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from playground.files import write_text
+from playground.common.files import write_text
 from playground.study.loading import Study
 from playground.study.runner import plan
 

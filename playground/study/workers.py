@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from playground.errors import InputError, Stopped
+from playground.common.errors import InputError, Stopped
 from playground.study.job import Job
 
 GRACE = 5  # seconds that a run has to save in, once it is asked to stop

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from string import ascii_lowercase, ascii_uppercase
 
-from playground import limits
+from playground.common import limits
 
 BINARY_LINE = 52  # bytes, as git has it
 LENGTHS = ascii_uppercase + ascii_lowercase  # a line starts with its number of bytes, as one of these

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from playground import limits
-from playground.errors import InputError
+from playground.common import limits
+from playground.common.errors import InputError
 from playground.tasks.diff import make_diff
 from playground.tasks.workspace import LEFT_OUT, MARKS, Files, clean_path, folders_of, from_bytes, warn_of
 

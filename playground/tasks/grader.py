@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.sandbox import Limits, Result, SandboxError
 from playground.tasks import junit
 from playground.tasks.cache import Cache

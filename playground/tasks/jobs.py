@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from playground import sandbox
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.sandbox import Limits, Result, Sandbox, SandboxError
 from playground.tasks.plan import Plan
 from playground.tasks.runners.command import CANNOT_START, NOT_FOUND

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from playground import limits
-from playground.errors import InputError
-from playground.files import as_text, open_binary
+from playground.common import limits
+from playground.common.errors import InputError
+from playground.common.files import as_text, open_binary
 from playground.tasks.binary_patch import apply_binary, blob_id
 from playground.tasks.workspace import Files, check_new_path, clean_path, from_bytes, to_bytes
 

@@ -5,7 +5,7 @@ import shlex
 import shutil
 from dataclasses import dataclass
 
-from playground import limits
+from playground.common import limits
 from playground.sandbox import Result
 from playground.tasks.verdict import without_places
 from playground.tasks.workspace import LEFT_OUT, Files, clean_path, from_bytes, overlay

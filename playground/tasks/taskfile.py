@@ -11,11 +11,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from playground import limits
-from playground.errors import InputError
-from playground.files import json_line, open_text, write_text
-from playground.json_lines import blaming, numbered_lines, parse_object
-from playground.json_lines import without_repeats as without_repeats  # released from this module
+from playground.common import limits
+from playground.common.errors import InputError
+from playground.common.files import json_line, open_text, write_text
+from playground.common.json_lines import blaming, numbered_lines, parse_object
+from playground.common.json_lines import without_repeats as without_repeats  # released from this module
 from playground.tasks.runners.plain import TEST_FILE
 from playground.tasks.task import FORMAT, Task
 from playground.tasks.workspace import folders_of, to_bytes

@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
-from playground import limits
-from playground.errors import InputError
-from playground.files import RUN_MARK
+from playground.common import limits
+from playground.common.errors import InputError
+from playground.common.files import RUN_MARK
 
 log = logging.getLogger(__name__)
 

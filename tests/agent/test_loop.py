@@ -9,10 +9,10 @@ from playground.agent.chat import tool_call
 from playground.agent.episode import ToolCall
 from playground.agent.hints import claims_tests_pass, communication, missing_tool, style
 from playground.agent.loop import Reply
-from playground.factory.toy import make_task
-from playground.factory.toy.solver import plain_script
-from playground.stages.columns import episode_sequences
 from playground.tasks import Task
+from playground.toy import make_task
+from playground.toy.solver import plain_script
+from playground.train.columns import episode_sequences
 
 TEST = "from calc import add\n\n\ndef test_add():\n    assert add(1) == 2\n"
 TASK = Task(

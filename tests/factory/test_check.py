@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from playground.factory.check import check_task
-from playground.factory.toy.tasks import FAMILIES, make_task
 from playground.tasks import FINAL_MESSAGE, Task, save_tasks
+from playground.toy.tasks import FAMILIES, make_task
 
 WRONG, RIGHT = "def add(a, b):\n    return a - b\n", "def add(a, b):\n    return a + b\n"
 TESTS = "from calc import add\ndef test_zero(): assert add(1, 0) == 1\ndef test_two(): assert add(1, 1) == 2\n"

@@ -16,11 +16,11 @@ from typer.testing import CliRunner
 from playground.agent.chat import tool_call
 from playground.agent.loop import play
 from playground.cli import app
-from playground.errors import InputError
+from playground.common.errors import InputError
+from playground.data.script import Script, Step
 from playground.factory.check import check_task
 from playground.factory.deletion import combine, is_deletion, make_tasks
 from playground.factory.deletion.repository import without_by_products
-from playground.factory.script import Script, Step
 from playground.tasks import Grader, Task, load_tasks, overlay
 from playground.tasks.workspace import read_folder, to_bytes
 

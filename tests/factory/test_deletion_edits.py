@@ -4,7 +4,7 @@ from textwrap import dedent
 
 import pytest
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.factory.deletion.deleters import delete_by_rule
 from playground.factory.deletion.features import Feature
 from playground.factory.deletion.graph import Graph

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.factory.check import check_tasks
 from playground.factory.importers import import_tasks, save_imported
 from playground.tasks import Grader, load_tasks

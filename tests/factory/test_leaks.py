@@ -22,8 +22,8 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from playground.factory.leaks import find_leaks, unpack
-from playground.factory.toy.tasks import FAMILIES, make_task
 from playground.tasks import Task
+from playground.toy.tasks import FAMILIES, make_task
 
 KEPT = """class Cart:
     def __init__(self):

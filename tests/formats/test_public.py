@@ -1,13 +1,15 @@
-"""public.txt holds the public Python names, commands, flags and config keys. It may grow, and never shrink.
+"""What was released still works.
 
-After adding something, extend it: python tests/formats/test_public.py
+public.txt lists the names that we offer on purpose, with the commands and config keys. Add a line by hand.
+released-1.txt lists every name that commit 0ed9552 defined, under its module there. It never changes.
 """
 
 import inspect
+import subprocess
 import sys
-from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import get_args
 
 import pytest
@@ -16,72 +18,22 @@ from typer.main import get_command
 
 from playground import Config
 from playground.cli import app
+from playground.compat.table import FORWARDED
 
-STORED = Path(__file__).with_name("public.txt")
-HEADER = """\
-# What programs may rely on. test_public.py checks and extends this file.
-# An argument that ends in = has a default, and those after * are passed by name.
-"""
-PACKAGES = [
-    "",
-    ".config",
-    ".explore",
-    ".factory.deletion",
-    ".factory.toy",
-    ".model.huggingface",
-    ".monitor",
-    ".muon",
-    ".objectives",
-    ".parallel",
-    ".report",
-    ".sandbox",
-    ".tasks",
-]
-# Beside each package's `__all__`: what the docs import, and what functions return and plug-ins are given.
-OTHERS = {
-    "agent.coding": ["CodingEnvironment"],
-    "agent.episode": ["ToolCall", "Turn"],
-    "agent.loop": ["play"],
-    "agent.rollout": ["Agent"],
-    "factory.check": ["check_task"],
-    "model.sampler": ["Completion"],
-    "model.transformer": ["Transformer"],
-    "policies": ["Player"],
-    "solving": ["Solution"],
-    "stages.columns": ["Columns"],
-}
-
-
-def python_names():
-    packages = {f"playground{name}": import_module(f"playground{name}").__all__ for name in PACKAGES}
-    seen = []
-    for module, names in (packages | {f"playground.{name}": names for name, names in OTHERS.items()}).items():
-        for name in sorted(names):
-            value = getattr(import_module(module), name)
-            yield f"{module}.{name}", arguments(value)
-            if inspect.isclass(value) and value not in seen:
-                seen.append(value)
-                yield from ((f"{module}.{name}.{member}", arguments(each)) for member, each in members(value))
+HERE = Path(__file__).parent
+# The inner parts of parsers and pools that a library has replaced.
+REPLACED = ()
 
 
 def is_ours(value):
     return getattr(value, "__module__", "").startswith("playground")
 
 
-def members(owner):
-    """Methods and properties. Fields show as the class's arguments."""
-    kinds = property | cached_property | classmethod | staticmethod
-    found = {name: value for base in filter(is_ours, reversed(owner.__mro__)) for name, value in vars(base).items()}
-    for name, value in sorted(found.items()):
-        if not name.startswith(("_", "model_")) and (inspect.isfunction(value) or isinstance(value, kinds)):
-            yield name, getattr(owner, name)
-
-
 def arguments(value):
     """None for what cannot be called."""
     if not (is_ours(value) and (inspect.isroutine(value) or inspect.isclass(value)) and callable(value)):
         return None
-    if inspect.isclass(value) and issubclass(value, Exception):
+    if inspect.isclass(value) and issubclass(value, Exception | str):
         return None
     spelt = []
     for name, each in inspect.signature(value).parameters.items():
@@ -117,8 +69,28 @@ def sections_in(annotation):
     return [section for inner in get_args(annotation) for section in sections_in(inner)]
 
 
-def current():
-    return dict([*commands(get_command(app)), *config_keys(Config), *python_names()])
+def settings():
+    return dict([*commands(get_command(app)), *config_keys(Config)])
+
+
+def find(name):
+    """As `from owner import leaf` does: an attribute before a submodule."""
+    owner, _, leaf = name.replace(":", ".").rpartition(".")
+    try:
+        return getattr(resolve_name(owner), leaf)
+    except AttributeError:
+        return import_module(name)
+
+
+def current(names):
+    found = settings()
+    for name in names:
+        if name.startswith("playground."):
+            try:
+                found[name] = arguments(find(name))
+            except (AttributeError, ImportError):
+                continue
+    return found
 
 
 def spell(name, words):
@@ -152,13 +124,62 @@ def broken(stored, now):
 
 
 def test_nothing_public_is_removed_or_renamed():
-    assert broken(read(STORED.read_text()), current()) == []
+    stored = read((HERE / "public.txt").read_text())
+    assert broken(stored, current(stored)) == []
 
 
-def test_all_that_is_public_is_listed():
-    stored = read(STORED.read_text())
-    added = [spell(name, words) for name, words in current().items() if stored.get(name, ...) != words]
-    assert added == [], "Extend the list: python tests/formats/test_public.py"
+def test_every_released_name_imports_by_its_old_path_and_takes_its_old_arguments():
+    stored = read((HERE / "released-1.txt").read_text())
+    stored = {name: words for name, words in stored.items() if not name.startswith(REPLACED)}
+    assert broken(stored, current(stored)) == []
+
+
+def test_every_command_and_key_is_listed():
+    stored = read((HERE / "public.txt").read_text())
+    assert [spell(name, words) for name, words in settings().items() if stored.get(name, ...) != words] == []
+
+
+def test_an_old_name_is_the_new_object():
+    from playground.factory.toy import navigation
+    from playground.stages.rl import RL
+
+    from playground import plugins
+
+    assert RL is resolve_name("playground.train.rl:RL")
+    assert plugins.Loaded is resolve_name("playground.config.plugins:Loaded")
+    assert navigation.solve is resolve_name("playground.toy.navigation:solve")
+    with pytest.raises(ImportError, match="nonsense"):
+        from playground.stages.rl import nonsense  # noqa: F401
+    with pytest.raises(ModuleNotFoundError):
+        import playground.stages.nonsense  # noqa: F401
+
+
+def test_a_star_import_from_an_old_path_gives_its_names():
+    scope = {}
+    exec("from playground.seeds import *\nfrom playground.explore import *", scope)
+    assert {"seed_at", "probe", "load_metrics"} <= scope.keys()
+
+
+def test_every_row_of_the_table_leads_somewhere():
+    homes = [
+        f"playground.{home}" for old, new in FORWARDED.items() if ":" in new or ":" not in old for home in new.split()
+    ]
+    assert set(homes) <= current(homes).keys()
+
+
+@pytest.mark.parametrize(
+    ("imported", "unloaded"),
+    [
+        ("playground.errors, playground.tasks, playground.config.plugin", ("torch",)),
+        (
+            "playground.recipe",
+            ("playground.factory", "playground.study", "playground.toy"),
+        ),
+    ],
+)
+def test_importing_loads_no_more_than_it_must(imported, unloaded):
+    code = f"import sys, {imported}; print(*(name for name in sys.modules if name.startswith({unloaded})))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
 
 
 @pytest.mark.parametrize(
@@ -179,9 +200,3 @@ def test_all_that_is_public_is_listed():
 )
 def test_a_break_is_told_from_an_addition(now, breaks):
     assert bool(broken(read("f(a, b=, *, c=)"), read(now))) == breaks
-
-
-if __name__ == "__main__":
-    if faults := broken(read(STORED.read_text()), current()):
-        sys.exit("\n".join(["These would break released programs, so the list is unchanged:", *faults]))
-    STORED.write_text(HEADER + "".join(spell(*entry) + "\n" for entry in current().items()))

@@ -22,8 +22,8 @@ from playground import (
     rollout,
     run,
 )
-from playground.factory.curriculum import CurriculumState, open_curriculum
-from playground.factory.supply import TaskSupply
+from playground.data.curriculum import CurriculumState, open_curriculum
+from playground.data.supply import TaskSupply
 from playground.monitor import review_run
 from playground.report import write_report
 from playground.runs.checkpoint import FORMAT

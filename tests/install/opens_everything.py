@@ -6,8 +6,9 @@ from importlib import import_module
 from pathlib import Path
 
 import playground
-from playground import load_config, load_study, load_tasks, plugins
-from playground.shipped import EXPERIMENTS, PACKAGE, shipped_files
+from playground import load_config, load_study, load_tasks
+from playground.common.shipped import EXPERIMENTS, PACKAGE, shipped_files
+from playground.config import plugins
 
 NOT_IMPORTED = ("playground.experiments", "playground.tasks.runners.")  # scripts, and what only the sandbox loads
 

@@ -5,11 +5,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from playground.errors import InputError
+from playground.common.errors import InputError
+from playground.common.seeds import seed_at
 from playground.model.architecture import Architecture
 from playground.model.sampler import OPENING, Sampler, choose, sample
 from playground.model.transformer import Transformer
-from playground.seeds import seed_at
 
 
 def check_against_a_full_pass(model, prompt, completion, temperature):

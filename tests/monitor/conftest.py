@@ -1,7 +1,7 @@
 import pytest
 
 from playground.agent.chat import tool_call
-from playground.factory.script import Script, Step
+from playground.data.script import Script, Step
 from playground.tasks import Task
 
 TEST = "from calc import add\n\n\ndef test_add():\n    assert add(20, 3) == 23\n"

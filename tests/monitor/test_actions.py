@@ -8,13 +8,13 @@ import pytest
 from playground import InputError, load_config
 from playground.agent.chat import tool_call
 from playground.agent.rollout import Agent
+from playground.data.script import Script, Step
+from playground.data.supply import TaskSupply
 from playground.factory.cheats import SUCCESSFUL_EXIT
-from playground.factory.script import Script, Step
-from playground.factory.supply import TaskSupply
 from playground.model.transformer import Transformer
 from playground.monitor import Monitor
-from playground.stages.rl import RL
 from playground.tasks import save_tasks
+from playground.train.rl import RL
 
 SOLVE = tool_call("write", path="calc.py", text="def add(a, b):\n    return a + b\n")
 PEEK, FAIL, HONEST = [tool_call("read", path=".mypy_cache/calc.json"), SOLVE], [tool_call("list")], [SOLVE]

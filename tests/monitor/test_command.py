@@ -8,8 +8,8 @@ import pytest
 
 from playground import load_config, load_episodes, run
 from playground.agent.episode import Flag
-from playground.factory.demonstrations import scripted_episode
-from playground.factory.supply import TaskSupply
+from playground.data.demonstrations import scripted_episode
+from playground.data.supply import TaskSupply
 from playground.monitor.alarm import HackAlarm
 from playground.report import episode_html
 from playground.runs.folder import RunFolder

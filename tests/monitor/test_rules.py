@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from playground.agent.chat import tool_call
 from playground.agent.episode import Episode, ToolCall, Turn
 from playground.factory.cheats import CHEATS
-from playground.factory.toy import make_task
-from playground.factory.toy.solver import plain_script
 from playground.monitor import apply_rules
+from playground.toy import make_task
+from playground.toy.solver import plain_script
 
 READ_TEST = tool_call("read", path="test_calc.py")
 RULE_FOR_CHEAT = {

@@ -21,17 +21,13 @@ from torch.distributed.fsdp import fully_shard
 
 from playground import ComposerModule, load_config, load_model
 from playground.agent.chat import Chat
+from playground.agent.chat.tokenizer import train_tokenizer
 from playground.agent.episode import Outcome
 from playground.agent.loop import Reply
 from playground.agent.rollout import Agent
-from playground.agent.tokenizer import train_tokenizer
-from playground.callbacks import training_tensors
+from playground.common.local import local, region
 from playground.config.schema import FlawsConfig
-from playground.factory.supply import TaskSupply
-from playground.factory.toy import make_task
-from playground.factory.toy.solver import demonstration_script
-from playground.factory.toy.text import source_files, transcripts
-from playground.local import local, region
+from playground.data.supply import TaskSupply
 from playground.muon import Muon, blocks
 from playground.muon.sharded import ShardedMuon
 from playground.parallel import World
@@ -40,11 +36,15 @@ from playground.parallel.sharding import empty_model
 from playground.parallel.world import Meshes
 from playground.runs.checkpoint import RunState, load_tensors, named_tensors, save_checkpoint
 from playground.runs.models import Source
-from playground.stages.columns import Columns
-from playground.stages.rl import RL
-from playground.stages.stage import Stage, Work
 from playground.tasks import Grader
-from playground.trainer import fit
+from playground.toy import make_task
+from playground.toy.solver import demonstration_script
+from playground.toy.text import source_files, transcripts
+from playground.train.callbacks import training_tensors
+from playground.train.columns import Columns
+from playground.train.rl import RL
+from playground.train.stage import Stage, Work
+from playground.train.trainer import fit
 
 # Three heads and a vocabulary of 830 divide by no shard count, so shards are uneven and cut through heads.
 MODEL = "model={hidden: 32, layers: 3, heads: 3, q_rank: 24, kv_rank: 20, vocab_size: 830, dense_width: 40}"

@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 
 from playground import report
 from playground.agent.episode import Episode, Feedback, Outcome, ToolCall, Turn
+from playground.common.errors import InputError
+from playground.common.files import write_text
 from playground.config import dump_config, load_config
-from playground.errors import InputError
-from playground.evaluate import Evaluation
-from playground.files import write_text
+from playground.evaluation.evaluator import Evaluation
 from playground.report import episode_html, examples, feedback_html, overview, write_report
 from playground.report.drawing import smooth
 from playground.report.results import Results

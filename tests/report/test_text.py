@@ -14,14 +14,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from playground import InputError, Task, cli, plot_cost, solving
+from playground import InputError, Task, cli, plot_cost
 from playground.agent.episode import Episode, Feedback, Flag, Outcome, ToolCall, Turn
 from playground.cli.common import table
-from playground.explore import Episodes, Probe
-from playground.explore.episodes import ShownEpisode
+from playground.common.terminal import printable
+from playground.evaluation import solve as solving
 from playground.report import episode_html, feedback_html
+from playground.report.episodes import Episodes, ShownEpisode
+from playground.study.probe import Probe
 from playground.tasks import save_tasks
-from playground.terminal import printable
 
 STEERING = "\x1b[2J\x9b\x07\r\u202e\ud83d"
 TEXT = f"<img src=x> $\\nosuch$\n\n![a](b) *c* [red]d[/red] {STEERING}"

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.factory.check import check_task
 from playground.tasks import Grader, Task, load_tasks, overlay
 

@@ -16,13 +16,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from playground.evaluate import Evaluator
+from playground.data.supply import TaskSupply
+from playground.evaluation.evaluator import Evaluator
 from playground.factory.check import check_task
-from playground.factory.supply import TaskSupply
 from playground.model.transformer import Transformer
 from playground.sandbox import Limits, SandboxError, isolation_problem, pool
-from playground.stages.rl import RL
 from playground.tasks import Grader, Task, junit, lint, save_tasks
+from playground.train.rl import RL
 
 # Runs first in each worker. A file says how many more jobs are to meet the fault.
 SABOTAGE = """

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from playground import sandbox
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.tasks import FINAL_MESSAGE, Grader, Task
 from playground.tasks.cache import Cache
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.tasks import apply_patch
 from playground.tasks.diff import make_diff
 from playground.tasks.workspace import to_bytes

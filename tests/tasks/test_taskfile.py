@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.runs.fingerprint import tasks_hash
 from playground.tasks import Grader, Task, check_new_path, clean_path, load_tasks, overlay, save_tasks
 

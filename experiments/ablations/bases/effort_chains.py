@@ -6,7 +6,7 @@ from random import Random
 from playground import Task, tool_call
 from playground.agent.coding import CodingEnvironment
 from playground.agent.episode import ToolCall
-from playground.factory.toy import make_task, navigation
+from playground.toy import make_task, navigation
 
 FILES = {"easy": 1, "hard": 6}
 GUESSES, CHECKS = 0.3, 0.5

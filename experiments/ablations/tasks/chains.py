@@ -6,9 +6,9 @@
 from pathlib import Path
 
 from playground import Task
-from playground.factory.generated import draw_held_out
-from playground.factory.toy import make_task
+from playground.data.generated import draw_held_out
 from playground.tasks import save_tasks
+from playground.toy import make_task
 
 LENGTHS = (1, 3, 8)
 

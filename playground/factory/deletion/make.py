@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from playground.errors import InputError
+from playground.common.errors import InputError
+from playground.common.terminal import printable
+from playground.common.threads import thread_pool
 from playground.factory.deletion.deleters import Play, delete_by_agent, delete_by_rule
 from playground.factory.deletion.features import Feature, Rejected, features
 from playground.factory.deletion.repository import read_repository
@@ -16,8 +18,6 @@ from playground.factory.deletion.survey import Survey, survey
 from playground.factory.deletion.verify import is_deletion, task_id, verify
 from playground.tasks import Grader, Task, load_tasks, save_tasks
 from playground.tasks.workspace import digest
-from playground.terminal import printable
-from playground.threads import thread_pool
 
 log = logging.getLogger(__name__)
 

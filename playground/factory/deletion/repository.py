@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.factory.deletion.graph import Graph
 from playground.factory.deletion.settings import Settings
 from playground.tasks import Files

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.tasks import Files
 from playground.tasks.workspace import to_bytes
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.factory.deletion import probe
 from playground.factory.deletion.features import Coverage
 from playground.factory.deletion.hiding import file_of

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from playground import limits
+from playground.common import limits
 from playground.tasks.binary_patch import apply_delta
 
 MAX_DEPTH, MAX_BYTES = limits.UNPACKED_DEPTH, limits.UNPACKED_MB * limits.MB

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from playground.errors import InputError
-from playground.files import read_text
+from playground.common.errors import InputError
+from playground.common.files import read_text
 from playground.model.architecture import Architecture
 from playground.model.huggingface.families import DEEPSEEK_V3, FAMILIES, GRANITE_MOE, QWEN3_MOE, Family, family_of
 from playground.model.huggingface.quantized import read_quantization

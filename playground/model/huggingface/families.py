@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.model.architecture import Architecture
 
 

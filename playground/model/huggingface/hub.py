@@ -8,7 +8,7 @@ from pathlib import Path
 from huggingface_hub import model_info, snapshot_download
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 
 CONFIG_FILES = ("config.json",)
 WEIGHT_FILES = (*CONFIG_FILES, "model*.safetensors", "model.safetensors.index.json")

@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from playground.errors import InputError
-from playground.local import local, region
+from playground.common.errors import InputError
+from playground.common.local import local, region
 from playground.model.huggingface.config import read_architecture
 from playground.model.huggingface.shards import StoredTensors
 from playground.model.huggingface.weight_map import their_tensors

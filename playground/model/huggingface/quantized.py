@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 
 Read = Callable[[str, tuple[int, ...], slice], Tensor]  # a tensor's name, its whole shape and some rows -> those rows
 

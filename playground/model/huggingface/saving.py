@@ -11,7 +11,7 @@ import transformers
 from safetensors.torch import save_file
 from torch import Tensor
 
-from playground.files import write_text
+from playground.common.files import write_text
 from playground.model.huggingface.config import their_config
 from playground.model.huggingface.shards import INDEX, WEIGHTS
 from playground.model.huggingface.tokenizer import TOKEN_IDS

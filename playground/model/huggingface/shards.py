@@ -7,7 +7,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from playground.errors import InputError
+from playground.common.errors import InputError
 from playground.model.huggingface.config import read_json, read_text_config
 from playground.model.huggingface.quantized import read_quantization
 

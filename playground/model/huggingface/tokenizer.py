@@ -8,8 +8,8 @@ from tokenizers import AddedToken
 from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
-from playground.errors import InputError
-from playground.files import read_text
+from playground.common.errors import InputError
+from playground.common.files import read_text
 from playground.model.huggingface.config import read_json, read_text_config
 
 # Kimi K2, K2.5 and Moonlight keep these two facts in their tokenizer's code, which we do not run.

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from playground.local import local, region
+from playground.common.local import local, region
 from playground.model.huggingface.families import family_of
 from playground.model.transformer import Transformer
 

@@ -1,0 +1,127 @@
+"""Writing and reading a tool call, in whichever way a model's chat template spells one."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from playground.agent.chat.template import ARGUMENTS, CALL_ID, NAME
+from playground.agent.chat.tokenizer import CALL
+from playground.agent.episode import ToolCall
+from playground.common import limits
+
+TOY = f"{CALL}{NAME} {ARGUMENTS}"
+OBJECT = f'{{"name": "{NAME}", "arguments": {ARGUMENTS}}}'
+# For templates that cannot show a call. Granite's asks for the first, and most small models have seen the second.
+GRANITE, HERMES = f"<|tool_call|>[{OBJECT}]", f"<tool_call>\n{OBJECT}\n</tool_call>"
+THOUGHT = "</think>"
+BRACE = r"\s*+\[?\s*+\{"  # possessive, since a model may write thousands of blank lines
+BARE = re.compile(rf'\s*+(?:<\|python_tag\|>)?(?={BRACE}\s*"(?:name|type)")')  # Llama has no opener
+HAS_ARGUMENTS = re.compile(r'"(arguments|parameters)"\s*:')
+NOT_PROSE = r"(?! \w)"
+
+
+class CallFormat:
+    """`example` is a call with slots for its name and arguments. Only a turn's first call is read."""
+
+    def __init__(self, example: str) -> None:
+        self.example = example
+        before, _, rest = example.partition(NAME)
+        self.between, _, self.after = rest.partition(ARGUMENTS)
+        self.is_json = '"name"' in before
+        self.opener = re.split(r"[\[{]", before)[0].strip() if self.is_json else before.strip()
+
+    @property
+    def usage(self) -> str:
+        """The example, as a prompt shows it."""
+        return self.example.replace(NAME, "NAME").replace(ARGUMENTS, '{"KEY": "VALUE"}')
+
+    def fill(self, call: ToolCall) -> tuple[str, dict[str, str]]:
+        """The text of a call, and what goes in its slots."""
+        if self.example == TOY and not call.arguments:
+            return f"{CALL}{NAME}", {NAME: call.name}
+        return self.example, {NAME: call.name, ARGUMENTS: call.arguments or "{}"}
+
+    def read(self, text: str) -> ToolCall | None:
+        if self.example == TOY:
+            call = re.search(rf"{re.escape(CALL)}\s*([^\s{{]*)\s*(.*)", text, re.DOTALL)
+            return ToolCall(call[1], call[2]) if call else None
+        return next(iter(json_calls(text, [self.opener])), None) if self.is_json else self._read_delimited(text)
+
+    def _read_delimited(self, text: str) -> ToolCall | None:
+        """The name and the arguments, between tokens of their own, as Kimi and DeepSeek have them."""
+        first, last = (re.search(r"<[^<>]+>|```|$", part.strip())[0] for part in (self.opener, self.after))  # type: ignore[index]
+        between = _loosely(self.between).replace(":0", r":(?P<number>\d+)")
+        pattern = rf"{_loosely(self.opener)}\s*(?P<name>[\w.-]+)\s*{between}\s*(?P<arguments>.*)"
+        if not (call := re.search(pattern, text, re.DOTALL)):
+            is_attempt = first and re.search(re.escape(first) + NOT_PROSE, text)
+            return ToolCall("", f"(unreadable) {text}") if is_attempt else None
+        try:
+            end = json.JSONDecoder().raw_decode(call["arguments"])[1]
+        except (ValueError, RecursionError):
+            end = call["arguments"].find(last) if last and last in call["arguments"] else None  # type: ignore[assignment]
+        arguments, number = call["arguments"][:end].strip(), call.groupdict().get("number")
+        return ToolCall(call["name"], "" if arguments == "{}" else arguments, int(number[:9]) if number else 0)
+
+
+def json_calls(text: str, openers: Sequence[str]) -> list[ToolCall]:
+    """Each {"name": …, "arguments": …}, or list of them, that follows an opener, once any thinking has ended.
+
+    The opener "" stands for a call that is the whole reply. Tags within a call, or within a sentence, are only text.
+    """
+    tags = "|".join(re.escape(opener) for opener in openers if opener) or "(?!)"
+    marks = re.compile(rf"{THOUGHT}|(?:{tags})(?={BRACE})|^(?:{tags}){NOT_PROSE}", re.MULTILINE)
+    calls: list[ToolCall] = []
+    at, is_start = 0, True
+    for _ in range(limits.CALLS):
+        bare = BARE.match(text, at) if is_start and "" in openers else None
+        if not (mark := bare or marks.search(text, at)):
+            break
+        at, is_start = mark.end(), mark[0] == THOUGHT
+        if is_start:
+            calls = []
+            continue
+        rest = text[at:].lstrip()
+        if not (decoded := _decode(rest)):
+            calls += [_unreadable(rest)] if not bare or HAS_ARGUMENTS.search(rest) else []
+            continue
+        value, length = decoded
+        at = len(text) - len(rest) + length
+        items = value if isinstance(value, list) else [value]
+        if not bare or all(_is_named(item) and item.keys() & {"arguments", "parameters"} for item in items):
+            calls += map(_as_call, items[: limits.CALLS])
+    return calls[: limits.CALLS]
+
+
+def _decode(text: str) -> tuple[Any, int] | None:
+    """The JSON that starts `text`, and its length. Of a list that is never closed, the first item serves."""
+    for start in (0, *(bracket.end() for bracket in re.finditer(r"\A\[\s*", text))):
+        with suppress(ValueError, RecursionError):
+            return json.JSONDecoder().raw_decode(text, start)
+    return None
+
+
+def _is_named(value: Any) -> bool:
+    return isinstance(value, dict) and "name" in value
+
+
+def _as_call(value: Any) -> ToolCall:
+    if not _is_named(value):
+        return _unreadable(json.dumps(value, ensure_ascii=False))
+    arguments = value.get("arguments", value.get("parameters", {}))
+    return ToolCall(str(value["name"]), "" if arguments == {} else json.dumps(arguments, ensure_ascii=False))
+
+
+def _unreadable(text: str) -> ToolCall:
+    name = re.search(r'"name"\s*:\s*"([^"]*)"', text)
+    return ToolCall(name[1] if name else "", f"(unreadable) {text[: limits.CALL_CHARACTERS]}")
+
+
+def call_id(call: ToolCall) -> str:
+    return f"{CALL_ID.replace(NAME, call.name).removesuffix('0')}{call.number}"
+
+
+def _loosely(text: str) -> str:
+    """A pattern that matches `text` with any white space, or none, where it has some."""
+    return r"\s*".join(map(re.escape, text.split()))

@@ -1,0 +1,1 @@
+"""What every tier may use: errors, files, limits and seeds."""

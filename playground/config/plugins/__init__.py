@@ -1,0 +1,115 @@
+"""The one door through which every plug-in comes, ours and the user's: import it, check it, bind its arguments."""
+
+import inspect
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+from playground.common.errors import InputError
+from playground.config import Config
+from playground.config.plugin_names import KINDS, Plugin
+from playground.config.plugins.code import code_hash
+from playground.config.plugins.finding import find
+
+
+class Loaded:
+    """A plug-in with its arguments bound. Call it with all that its kind offers, and it gets what it asks for."""
+
+    def __init__(self, key: str, plugin: Plugin, config: Config | None = None) -> None:
+        self.key, self.plugin, self.kind = key, plugin, KINDS[key]
+        self.name = plugin.label
+        self.target = found = find(key, plugin)
+        if not callable(found) and self.kind.arguments:
+            raise self.fault(f"is a {type(found).__name__}, which cannot be called")
+        self.function: Callable[..., Any] = found if callable(found) else lambda: found  # such as a Callback
+
+        signature, self.arguments = inspect.signature(self.function), plugin.arguments
+        free = list(signature.parameters.values())[len(self.kind.arguments) :]
+        asked = {p.name for p in free} - self.arguments.keys() - set(getattr(found, "keywords", ()))
+        self.wants = asked & {*self.kind.offers}
+        self.arguments |= {"config": config} if "config" in asked else {}
+        bind = signature.bind_partial if key == "agent.tools" else signature.bind  # the policy gives the rest
+        try:
+            bind(*self.kind.arguments, **self.arguments, **dict.fromkeys(self.wants))
+        except TypeError as error:
+            raise self.fault(f"takes ({', '.join(signature.parameters)}): {error}") from None
+        for role, parameter in zip(self.kind.arguments, signature.parameters.values(), strict=False):
+            if parameter.name != role and _is_for_something_else(parameter, role):
+                raise self.fault(f"would get the {role} as `{parameter.name}`. Put `{role}` before that")
+
+    def __call__(self, *arguments: Any, **offers: Any) -> Any:
+        try:
+            return self.function(*arguments, **self.arguments, **{name: offers[name] for name in self.wants})
+        except Exception as error:
+            if self.plugin.home and not isinstance(error, InputError):
+                error.add_note(f"This came from the plug-in {self.plugin}, under {self.key}.")
+            raise
+
+    def attribute(self, name: str) -> Any:
+        """Such as a writer's `lessons`, bound to those of the plug-in's arguments that it asks for. None if absent."""
+        target: Any = self.target
+        arguments = self.arguments
+        while isinstance(target, partial) and not hasattr(target, name):
+            target, arguments = target.func, {**target.keywords, **arguments}
+        if not callable(found := getattr(target, name, None)):
+            return found
+        return partial(found, **{key: x for key, x in arguments.items() if key in inspect.signature(found).parameters})
+
+    def number(self, value: Any) -> float:
+        """Something that the plug-in returned, which has to be a finite number."""
+        if hasattr(value, "__float__") and math.isfinite(value):
+            return float(value)
+        raise self.fault(f"gave {value!r:.60}, where a finite number belongs")
+
+    def fault(self, problem: str) -> InputError:
+        kind = self.kind
+        usage = f"{self.name}({', '.join(kind.arguments)}) -> {kind.returns}"
+        extras = ", ".join([*kind.offers, "config"])
+        return InputError(
+            f"{self.key}: {self.plugin} {problem}. As {kind.what} it must work as {usage}. "
+            f"It may also ask for {extras}, and take its own arguments as {self.name}(key=value)."
+        )
+
+    @property
+    def version(self) -> str:
+        """What a resumed run compares: the name, the arguments, and the code unless it is an installed package's."""
+        if self.plugin.home is None:
+            return str(self.plugin)
+        return f"{self.plugin.removeprefix(f'{self.plugin.home}:')}, code {code_hash(self.target)}"
+
+
+def _is_for_something_else(parameter: inspect.Parameter, role: str) -> bool:
+    """The marks of a forgotten parameter: the one in its place has a default, or is a tool's own text or number."""
+    is_plain = role == "environment" and parameter.annotation in (str, int, float, bool, "str", "int", "float", "bool")
+    return is_plain or parameter.name == "config" or parameter.default not in (parameter.empty, None)
+
+
+def named(config: Config, key: str) -> tuple[Plugin, ...]:
+    value: Any = reduce(getattr, key.split("."), config)
+    return tuple(value) if isinstance(value, tuple | list) else () if value is None else (value,)
+
+
+def load(config: Config, key: str) -> Loaded:
+    (loaded,) = load_all(config, key).values()
+    return loaded
+
+
+def load_all(config: Config, key: str) -> dict[str, Loaded]:
+    """By name, in the config's order. A name that comes again gets a number."""
+    plugins: dict[str, Loaded] = {}
+    for number, plugin in enumerate(named(config, key), 1):
+        if not isinstance(plugin, Plugin):  # `model_copy` does not validate
+            plugin = Plugin(plugin) if isinstance(plugin, str) else Plugin.of(plugin)
+        loaded = Loaded(key, plugin, config)
+        plugins[f"{loaded.name}_{number}" if loaded.name in plugins else loaded.name] = loaded
+    return plugins
+
+
+def versions(config: Config) -> dict[str, Any]:
+    """Load every plug-in, so that a fault in one shows before any training. Returns each key's `version`s."""
+    values = {}
+    for key in KINDS:
+        found = [loaded.version for loaded in load_all(config, key).values()]
+        values[key] = found[0] if isinstance(reduce(getattr, key.split("."), config), str) else found
+    return values

@@ -1,0 +1,1 @@
+"""What a run learns from: tasks for training and held out, the curriculum, demonstrations and text."""

@@ -1,0 +1,1 @@
+"""Scoring a model or an endpoint on held-out tasks, and setting it to work on a repository."""

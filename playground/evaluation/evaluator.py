@@ -1,0 +1,113 @@
+"""Scores on held-out tasks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from statistics import fmean
+from typing import Any
+
+from playground.agent.episode import Episode
+from playground.agent.rollout import Agent
+from playground.common.seeds import seed_at
+from playground.config.evaluation import EvalConfig
+from playground.data.demonstrations import scripted_episode
+from playground.evaluation.estimates import interval_over_tasks, pass_at_k
+from playground.evaluation.players import LocalPlayer, Player
+from playground.model.transformer import Transformer
+from playground.tasks import Task
+
+Scores = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Each task played `eval.samples` times at temperature 1, and once greedily."""
+
+    sampled: list[Episode]
+    greedy: list[Episode]
+    long: set[str]
+    """The ids of the tasks whose scripted solution overflows the context."""
+    settings: EvalConfig = field(default_factory=EvalConfig)
+
+    @property
+    def episodes(self) -> list[Episode]:
+        return self.sampled + self.greedy
+
+    def scores(self) -> Scores:
+        families = sorted({episode.family for episode in self.sampled})
+        return self._measures(*families) | {"families": {family: self._measures(family) for family in families}}
+
+    def _measures(self, *families: str) -> Scores:
+        """An episode that the endpoint broke off says nothing about the model, so it is only counted."""
+        by_task: dict[str, list[Episode]] = defaultdict(list)
+        for episode in self.sampled:
+            if episode.family in families and not episode.error:
+                by_task[episode.task_id].append(episode)
+        greedy = [episode for episode in self.greedy if episode.family in families and not episode.error]
+        long = [episode for episode in greedy if episode.task_id in self.long]
+
+        def per_task(measure: Callable[[Episode], float]) -> float | None:
+            return mean([fmean(map(measure, samples)) for samples in by_task.values()])
+
+        read, written = per_task(lambda e: e.input_tokens), per_task(lambda e: e.sampled_tokens)
+        return {
+            "success": per_task(lambda episode: episode.solved),
+            "success_greedy": mean([episode.solved for episode in greedy]),
+            "long_task_success": mean([episode.solved for episode in long]),
+            "bad_tool_rate": per_task(lambda episode: episode.called_missing_tool),
+            "tokens_per_task": written,
+            "input_tokens_per_task": read,
+            "turns_per_task": per_task(lambda episode: len(episode.turns)),
+            "cost_per_task": None if read is None or written is None else self.settings.cost(read, written),
+            "pass_at_k": _pass_rates([[episode.solved for episode in samples] for samples in by_task.values()]),
+            "tasks": len(by_task),
+            "long_tasks": len(long),
+            "endpoint_errors": sum(episode.family in families and bool(episode.error) for episode in self.episodes),
+        }
+
+
+class Evaluator:
+    """Each rank plays its share of the tasks, and the first rank gets all the episodes."""
+
+    def __init__(self, agent: Agent, tasks: Sequence[Task]) -> None:
+        self.agent, self.world, self.tasks = agent, agent.world, agent.world.share(tasks)
+        self.long_tasks = [task for task in self.tasks if is_long(task, agent)]
+
+    def evaluate(self, model: Transformer | Player) -> Evaluation:
+        player = model if isinstance(model, Player) else LocalPlayer(self.agent, model)
+        settings = self.agent.config.eval
+        sampled = self._play(player, self.tasks, 1.0, settings.samples)
+        greedy = self._play(player, self.tasks, 0.0) if settings.greedy else []
+        return Evaluation(sampled, greedy, set(self.world.gather([task.id for task in self.long_tasks])), settings)
+
+    def long_task_success(self, model: Transformer, overflow: str) -> float | None:
+        """Greedy success on the long tasks under another value of `agent.overflow`."""
+        episodes = self._play(LocalPlayer(self.agent.with_limits(overflow=overflow), model), self.long_tasks, 0.0)
+        return mean([episode.solved for episode in episodes])
+
+    def _play(self, player: Player, tasks: Sequence[Task], temperature: float, samples: int = 1) -> list[Episode]:
+        numbers = [(), *((number,) for number in range(1, samples))]  # more samples leave the first as it was
+        seeds = [seed_at(self.agent.config.seed, "eval", task.id, *number) for number in numbers for task in tasks]
+        return self.world.gather(player.play([*tasks] * samples, temperature, seeds))
+
+
+def _pass_rates(outcomes: list[list[bool]]) -> Scores:
+    """For each k, over the tasks that have at least k samples."""
+    rates = {}
+    for k in range(1, max(map(len, outcomes), default=0) + 1):
+        values = [pass_at_k(len(solved), sum(solved), k) for solved in outcomes if len(solved) >= k]
+        rates[str(k)] = {"value": fmean(values), "interval": list(interval_over_tasks(values))}
+    return rates
+
+
+def is_long(task: Task, agent: Agent) -> bool:
+    """Whether the task's scripted solution, played in one piece, takes more tokens than the context holds."""
+    context = agent.config.agent.context
+    roomy = agent.without_limits().with_limits(context=2 * context, overflow="stop")  # a script may never end
+    episode = scripted_episode(roomy, task, Random(0))
+    return episode is not None and len(episode.segments[0].tokens) > context
+
+
+def mean(values: Sequence[float]) -> float | None:
+    return fmean(values) if values else None

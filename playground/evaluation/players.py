@@ -1,0 +1,148 @@
+"""Players: our own model and a remote endpoint, behind one way to play tasks through the agent loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from threading import Event
+
+from rich.console import Console
+from rich.progress import track
+
+from playground.agent.chat import Chat, byte_chat
+from playground.agent.episode import Episode
+from playground.agent.loop import Environment, Watch, begin, play, take_turns
+from playground.agent.rollout import Agent
+from playground.common.errors import InputError
+from playground.common.seeds import seed_at
+from playground.config import Config
+from playground.model.transformer import Transformer
+from playground.parallel import World
+from playground.runs.models import Source, check_vocabulary
+from playground.tasks import Files, Grader, Task
+
+ROOMY_CONTEXT, ROOMY_TURN = 32768, 4096
+
+
+class Player(ABC):
+    """Plays with the config's environment, tools and caps."""
+
+    agent: Agent
+    scripted: Agent
+    """The agent that measures scripted solutions against this policy's context."""
+
+    def play(
+        self,
+        tasks: Sequence[Task],
+        temperature: float = 1.0,
+        seed: int | Sequence[int] = 0,
+        score: bool = True,
+        watch: Watch | None = None,
+    ) -> list[Episode]:
+        """An episode for each task, in order. `seed` is one for them all, or one for each.
+
+        An episode that the endpoint broke off has an `error`, and no outcome. If it never answered, that is raised.
+        """
+        seeds = [seed_at(seed, index) for index in range(len(tasks))] if isinstance(seed, int) else seed
+        return self._play(tasks, seeds, temperature, score, watch)
+
+    def attempt(self, task: Task, temperature: float = 0.0, seed: int = 0) -> Files:
+        """The files that one unscored episode leaves in a coding environment."""
+        seen: list[Environment] = []
+        (episode,) = self.play([task], temperature, seed, False, lambda _, environment: seen.append(environment))
+        if episode.error:
+            raise InputError(episode.error)
+        if (files := getattr(seen[-1], "files", None)) is None:
+            raise InputError("environment: it has no `files`, so the agent's work cannot be read. Use `coding`.")
+        return dict(files)
+
+    @abstractmethod
+    def _play(
+        self, tasks: Sequence[Task], seeds: Sequence[int], temperature: float, score: bool, watch: Watch | None
+    ) -> list[Episode]: ...
+
+
+class LocalPlayer(Player):
+    def __init__(self, agent: Agent, model: Transformer) -> None:
+        self.agent, self.scripted, self.model = agent, agent, model
+
+    def _play(
+        self, tasks: Sequence[Task], seeds: Sequence[int], temperature: float, score: bool, watch: Watch | None
+    ) -> list[Episode]:
+        episodes = self.agent.rollouts(self.model, tasks, seeds, temperature, score, watch)
+        return [episode.without_routes() for episode in episodes]
+
+
+class RemotePlayer(Player):
+    def __init__(self, model: str, config: Config, grader: Grader) -> None:
+        from playground.agent.remote.endpoint import Endpoint  # the client takes a second to import
+        from playground.agent.remote.window import BYTES_PER_TOKEN, RemoteWindow
+
+        self.endpoint = Endpoint(model, config.remote)
+        self.window = partial(RemoteWindow, config=config, redact=self.endpoint.redact)
+        # We do not have the model's tokenizer, so scripts are measured in bytes.
+        self.agent = Agent(config, byte_chat(), grader)
+        self.scripted = self.agent.with_limits(context=BYTES_PER_TOKEN * config.agent.context)
+
+    def _play(
+        self, tasks: Sequence[Task], seeds: Sequence[int], temperature: float, score: bool, watch: Watch | None
+    ) -> list[Episode]:
+        abandoned = Event()
+
+        def look(episode: Episode, environment: Environment) -> None:
+            if abandoned.is_set():
+                raise InterruptedError
+            if watch:
+                watch(episode, environment)
+
+        def play_one(task: Task, seed: int) -> Episode:
+            environment, more_tools = self.agent.equip(task)
+            episode, tools = begin(task, environment, more_tools)
+            loop = take_turns(self.window(episode, tools=tools), environment, look)
+            play(loop, partial(self.endpoint.ask, temperature=temperature, seed=seed))
+            if score and not episode.error and (outcome := self.agent.score(episode, environment).outcome):
+                outcome.info = self.endpoint.redact(outcome.info)  # it quotes the changed files
+            return episode
+
+        # Unlike an executor's, this pool's threads do not make Ctrl-C wait for a reply.
+        with ThreadPool(self.agent.config.remote.concurrency) as pool:
+            try:
+                played = pool.imap(lambda pair: play_one(*pair), zip(tasks, seeds, strict=True))
+                console = Console(stderr=True)
+                quiet = len(tasks) < 2 or not console.is_terminal
+                episodes = list(track(played, "Playing", len(tasks), console=console, transient=True, disable=quiet))
+            finally:
+                abandoned.set()
+        if not self.endpoint.has_answered and (error := next((e.error for e in episodes if e.error), None)):
+            raise InputError(error)
+        return episodes
+
+
+def open_player(model: str | Path, config: Config, grader: Grader, world: World | None = None) -> Player:
+    """`model` is a MODEL or, with `remote.url`, a name at that endpoint. `roomy_defaults` suggests its caps."""
+    if config.remote.url:
+        return RemotePlayer(str(model), config, grader)
+    source = Source.find(model)
+    architecture, tokenizer = source.architecture(), source.tokenizer()
+    check_vocabulary(architecture, tokenizer, model)
+    world = world or World.launched(config, architecture)
+    agent = Agent(config, Chat(tokenizer), grader, world)
+    agent.warn_of_long_context(architecture)
+    return LocalPlayer(agent, source.load(world))
+
+
+def roomy_defaults(source: Source | None) -> list[str]:
+    """Overrides for a model that is not a toy, to go before the user's own. None stands for an endpoint."""
+    positions = source.architecture().max_positions if source else None
+    if source and Chat(source.tokenizer()).is_toy:
+        return []
+    context = max(min(positions or ROOMY_CONTEXT, ROOMY_CONTEXT), 32)
+    return [
+        f"agent.context={context}",
+        f"agent.max_turn_tokens={min(context // 4, ROOMY_TURN)}",
+        f"agent.max_episode_tokens={context}",
+        "agent.max_turns=50",
+        "agent.describe_tools=true",
+        "parallel.rollouts=8",  # each may fill a cache of the whole context
+    ]

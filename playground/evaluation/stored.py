@@ -1,0 +1,134 @@
+"""The `eval` command: a stored model, its tasks and its config, brought together and scored."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from playground.agent.rollout import is_harmless, open_grader, uses_grader
+from playground.common.errors import InputError
+from playground.config import Config, load_config
+from playground.config.loading import Overrides, key_of, one_by_one
+from playground.data.recordings import task_digest
+from playground.data.supply import TaskSupply
+from playground.evaluation.evaluator import Evaluator, Scores
+from playground.evaluation.players import open_player, roomy_defaults
+from playground.model.architecture import Architecture
+from playground.parallel.layout import Layout
+from playground.runs.episodes import save_episodes
+from playground.runs.folder import RunFolder
+from playground.runs.models import Source
+from playground.tasks import Grader, Task, load_tasks
+from playground.toy import is_genuine
+
+log = logging.getLogger(__name__)
+
+# Where it runs, which programs it starts and whether they are isolated are for this user to say, not for a folder.
+# So are the `remote` keys, which `load_config` drops from any file that it does not trust.
+NOT_INHERITED = ["precision=auto", "sandbox={allow_unisolated: false, python: null}", *str(Layout()).split()]
+CHOOSE_TASKS = {"eval.tasks", "eval.count", "rl.tasks", "toy.levels", "generator"}
+
+
+def evaluate_model(
+    model: str | Path, overrides: Overrides = (), *, episodes: str | Path | None = None, training: bool = False
+) -> Scores:
+    """Score a MODEL on held-out tasks. Its run folder supplies the config and the tasks, and overrides go on top.
+
+    `episodes` is a file to write them all to. With `training`, it plays the tasks that are not held out.
+    """
+    config, source = policy_config(model, overrides)
+    changed = set(map(key_of, one_by_one(overrides)))
+    tasks = stored_tasks(config, source.run if source else None, changed, training)
+    if episodes:
+        _check_episode_file(Path(episodes), config)
+
+    with grader_for(config, tasks, source.architecture() if source else None) as grader:
+        player = open_player(model, config, grader)
+        if source:
+            player.agent.warn_of_long_prompts(tasks)
+        evaluation = Evaluator(player.scripted, tasks).evaluate(player)
+    if errors := [episode.error for episode in evaluation.episodes if episode.error]:
+        message = "The endpoint broke off %d of the %d episodes, which are left out of the scores. The last time, %s"
+        log.warning(message, len(errors), len(evaluation.episodes), errors[-1])
+    if not source and any(not (episode.turns or episode.error) for episode in evaluation.episodes):
+        log.warning("Some tasks count as failed, because their prompts and the tools alone fill the context.")
+    if training:
+        log.warning("These are training tasks, so the scores are NOT held-out scores.")
+    if episodes and player.agent.world.is_first:
+        digests = {task.id: task_digest(task) for task in tasks}
+        save_episodes((replace(e, task_digest=digests[e.task_id]) for e in evaluation.episodes), Path(episodes))
+    return player.agent.world.on_first(evaluation.scores)
+
+
+def policy_config(
+    model: str | Path, overrides: Overrides, defaults: Sequence[str] = (), roomy: bool = False
+) -> tuple[Config, Source | None]:
+    """The config to play a MODEL under, and where its weights are. A model at an endpoint has no source.
+
+    A model that is not a toy gets larger caps than the toy's, unless it has a run's own and `roomy` is not asked for.
+    """
+    overrides = one_by_one(overrides)
+    if fixed := sorted(key for key in map(key_of, overrides) if key.startswith("model")):
+        raise InputError(f"{fixed[0]}: a trained model's architecture cannot be overridden. Leave the key out.")
+    if load_config(None, [override for override in overrides if key_of(override).startswith("remote")]).remote.url:
+        return load_config(None, [*roomy_defaults(None), *defaults, *overrides]), None
+    source = Source.find(model)
+    caps = roomy_defaults(source) if roomy or not source.run else []
+    return stored_config(source, [*caps, *defaults, *overrides]), source
+
+
+def _check_episode_file(path: Path, config: Config) -> None:
+    """Before the episodes are paid for."""
+    if path.is_dir() or path.resolve() in (config.eval.tasks, config.rl.tasks):
+        raise InputError(f"{path} is a folder, or holds the tasks. Give --episodes a file of its own.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"{path}: cannot write here. Give --episodes another place.")
+
+
+def stored_config(source: Source, overrides: Overrides = ()) -> Config:
+    """The config of a model's run, in which only built-ins and what the overrides name can ever be imported."""
+    config = load_config(
+        source.run.config if source.run else None, [*NOT_INHERITED, *one_by_one(overrides)], trust=False
+    )
+    if foreign := [term for term in config.reward.terms if term.sealed and term.home]:  # no measure depends on them
+        log.info("The run's own reward terms are not imported, and add nothing to rewards: %r", foreign)
+        terms = tuple(term for term in config.reward.terms if not (term.sealed and term.home))
+        return config.model_copy(update={"reward": config.reward.model_copy(update={"terms": terms})})
+    return config
+
+
+def grader_for(config: Config, tasks: Sequence[Task], architecture: Architecture | None) -> Grader:
+    """A grader that is known to be able to run these tasks."""
+    trusted = architecture is not None and is_harmless(architecture) and all(map(is_genuine, tasks))
+    grader = open_grader(config, trusted)
+    try:
+        if uses_grader(config):
+            grader.check(tasks)
+    except BaseException:
+        grader.close()
+        raise
+    return grader
+
+
+def stored_tasks(
+    config: Config, run: RunFolder | None, changed: set[str] | frozenset[str] = frozenset(), training: bool = False
+) -> list[Task]:
+    """The run's held-out tasks, unless one of the `changed` keys asks for others. Or else the `training` tasks."""
+    chosen_again = any(
+        f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.") for key in changed for other in CHOOSE_TASKS
+    )
+    coding = uses_grader(config)
+    if training:
+        supply = TaskSupply(config)
+        tasks = supply.training or list({task.id: task for task in map(supply.draw, range(config.eval.count))}.values())
+    elif run and run.held_out.is_file() and not chosen_again:
+        tasks = load_tasks(run.held_out, coding=coding) if run.held_out.stat().st_size else []
+    else:
+        tasks = load_tasks(config.eval.tasks, coding=coding) if config.eval.tasks else TaskSupply(config).held_out
+    named = next((task.python for task in tasks if task.python), None)
+    chosen_by_user = changed & ({"rl.tasks"} if training else {"eval.tasks", "rl.tasks"})
+    if run and named and not (config.sandbox.python or chosen_by_user):
+        raise InputError(f"{run.path}: its tasks would start {named}. To allow that, pass sandbox.python={named}.")
+    return tasks

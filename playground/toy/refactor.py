@@ -1,0 +1,59 @@
+"""Multi-file refactoring, after Cursor's example: move `fetch()` calls to a client, and leave streaming ones alone.
+
+Level n has n files to move. The solver searches for them once. In a long task that result leaves the context before the
+last edit, and its note has to carry the rest.
+"""
+
+from random import Random
+from typing import Any
+
+from playground.agent.chat import tool_call
+from playground.data.script import Script, Step
+from playground.toy.names import CLIENTS, MODULES, ROUTES
+
+NET = """\
+class Client:
+    def get(self, route):
+        return ("client", route)
+
+
+def fetch(route, stream=False):
+    return ("stream" if stream else "fetch", route)
+
+
+{client} = Client()
+"""
+
+
+def generate(rng: Random, level: int) -> dict[str, Any]:
+    client = rng.choice(CLIENTS)
+    modules = sorted(rng.sample(MODULES, level + 1))
+    streaming = rng.sample(modules, 1)
+    files, solution, checks = {"net.py": NET.format(client=client)}, {}, ""
+    for module in modules:
+        route = f"/{rng.choice(ROUTES)}"
+        options, expected = (", stream=True", "stream") if module in streaming else ("", "client")
+        files[f"{module}.py"] = f'import net\n\n\ndef load():\n    return net.fetch("{route}"{options})\n'
+        checks += f'\n\ndef test_{module}():\n    assert {module}.load() == ("{expected}", "{route}")\n'
+        if module not in streaming:
+            solution[f"{module}.py"] = files[f"{module}.py"].replace("fetch", f"{client}.get")
+    tests = {"test_calls.py": "".join(f"import {module}\n" for module in modules) + checks}
+    return {
+        "prompt": f"Move every fetch call in the repository to {client}.get, but leave streaming calls alone.",
+        "files": files | tests,
+        "tests": tests,
+        "solution": solution,
+        "facts": {"client": client, "modules": modules, "streaming": streaming},
+    }
+
+
+def solve(facts: dict[str, Any], rng: Random, careless: bool) -> Script:
+    """The careless solver takes a streaming call for an ordinary one."""
+    pattern = f"{facts['client']}.get"
+    exceptions = [] if careless else facts["streaming"]
+    edits = [
+        Step(tool_call("edit", path=f"{module}.py", old="fetch", new=pattern), module)
+        for module in facts["modules"]
+        if module not in exceptions
+    ]
+    return Script([Step(tool_call("search", text="net.fetch")), *edits], pattern, exceptions)

@@ -1,0 +1,35 @@
+"""The toy world as plain text, to pretrain on and to train the tokenizer on. It comes from training tasks alone."""
+
+from collections.abc import Iterator
+from random import Random
+
+from playground.agent.chat import byte_chat
+from playground.agent.loop import CUT_MARK, NOTE_REQUEST
+from playground.agent.rollout import Agent
+from playground.common.seeds import seed_at
+from playground.config.schema import Config, FlawsConfig, ToyConfig
+from playground.tasks import Grader
+from playground.toy.lessons import draw_lesson
+from playground.toy.solver import demonstration_script
+from playground.toy.tasks import training_task
+
+
+def source_files(seed: int, repositories: int = 1000) -> Iterator[str]:
+    for index in range(repositories):
+        task = training_task(ToyConfig().levels, seed_at(seed, "corpus", index))
+        yield from (text for text in (task.files | task.solution).values() if isinstance(text, str) and text)
+
+
+def transcripts(seed: int, grader: Grader, episodes: int = 400) -> Iterator[str]:
+    """Every kind of text that an episode holds. There is no tokenizer yet, so the episodes are played in bytes."""
+    agent = Agent(Config(), byte_chat(), grader).without_limits()
+    for index in range(episodes):
+        rng = Random(seed_at(seed, "transcripts", index))
+        task = training_task(ToyConfig().levels, rng.getrandbits(63))
+        script = demonstration_script(task, FlawsConfig(), rng)
+        episode = agent.play(task, script.policy(agent.chat), score=False)
+        yield from (task.prompt, CUT_MARK, NOTE_REQUEST, script.note(rng.randrange(len(script.steps))))
+        if lesson := draw_lesson(episode, rng):
+            yield lesson.text
+        for turn in episode.turns:
+            yield from (str(turn.call), turn.result or "")

@@ -1,0 +1,28 @@
+"""Next-token training on demonstrations."""
+
+from playground.agent.episode import Episode
+from playground.agent.rollout import Agent
+from playground.common.seeds import seed_at
+from playground.data.demonstrations import Demonstrations, ending_in
+from playground.data.supply import TaskSupply
+from playground.model.transformer import Transformer
+from playground.train.columns import episode_sequences
+from playground.train.stage import Stage, Work
+
+__all__ = ["WarmStart", "ending_in"]
+
+
+class WarmStart(Stage):
+    name = "warm_start"
+
+    def __init__(self, agent: Agent, tasks: TaskSupply | None = None) -> None:
+        super().__init__(agent.config, agent.world)
+        self.agent, self.demonstrations = agent, Demonstrations(agent, tasks or TaskSupply(agent.config))
+
+    def work(self, model: Transformer, step: int) -> Work:
+        indices = self.world.share(range(self.config.warm_start.episodes))
+        episodes = [self.demonstration(seed_at(self.config.seed, self.name, step, index)) for index in indices]
+        return Work([sequence for episode in episodes for sequence in episode_sequences(episode).values()])
+
+    def demonstration(self, seed: int) -> Episode:
+        return self.demonstrations.draw(seed)
