@@ -7,6 +7,7 @@ released-1.txt lists every name that commit 0ed9552 defined, under its module th
 import inspect
 import subprocess
 import sys
+from enum import Enum
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
@@ -33,7 +34,7 @@ def arguments(value):
     """None for what cannot be called."""
     if not (is_ours(value) and (inspect.isroutine(value) or inspect.isclass(value)) and callable(value)):
         return None
-    if inspect.isclass(value) and issubclass(value, Exception | str):
+    if inspect.isclass(value) and issubclass(value, Exception | str) and not issubclass(value, Enum):
         return None
     spelt = []
     for name, each in inspect.signature(value).parameters.items():
