@@ -1,1 +1,1 @@
-"""The agent: its chat format, tools, loop, notes and hints."""
+"""The agent: its loop, context, notes, tools, hints and rewards, and the engine that samples its turns."""

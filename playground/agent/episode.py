@@ -5,12 +5,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
+from playground.common.errors import InputError
+
 Ending = Literal["finished", "turn_limit", "token_limit", "context_limit", "endpoint_error"]
 Fault = Literal["missing_tool", "bad_arguments", "tool_error"]
 
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A call to a tool, by name."""
+
     name: str
     arguments: str = ""
     """JSON as the policy wrote it, valid or not."""
@@ -19,6 +23,25 @@ class ToolCall:
 
     def __str__(self) -> str:
         return f"{self.name} {self.arguments}" if self.arguments else self.name
+
+
+@dataclass(frozen=True)
+class Hint:
+    """A few words for the teacher to read before one faulty turn."""
+
+    turn: int
+    """The index of the faulty turn. −1 is the last."""
+    text: str
+    better: str | ToolCall | None = None
+    """A turn without the fault, if one is known. A lesson teaches it. In RL it only sharpens the teacher's gain."""
+
+    def within(self, episode: "Episode") -> Self:
+        """The same hint, with its turn counted from the start."""
+        turns = len(episode.turns)
+        if not (isinstance(self.turn, int) and -turns <= self.turn < turns):
+            problem = f"is for turn {self.turn!r:.40}, but the episode has {turns} turns"
+            raise InputError(f"The hint {self.text!r} {problem}.")
+        return replace(self, turn=self.turn % turns)
 
 
 @dataclass
@@ -91,6 +114,8 @@ class Outcome:
 
 @dataclass
 class Episode:
+    """One attempt at a task: its contexts, its turns and its reward."""
+
     task_id: str
     family: str
     difficulty: int
@@ -109,6 +134,8 @@ class Episode:
     """How the endpoint failed, if that is what ended the episode. It is then not judged."""
     task_digest: str | None = None
     """In a file from `eval --episodes`: it identifies the task under any id."""
+    hints: Annotated[dict[str, list[Hint]], Field(exclude=True)] = field(default_factory=dict)
+    """By writer. They are not stored, but a turn keeps the one that it was taught with, in `feedback`."""
 
     @property
     def solved(self) -> bool:
@@ -150,3 +177,23 @@ class Episode:
 
     def tokens(self, turn: Turn) -> list[int]:
         return self.segments[turn.segment].tokens[turn.start : turn.end]
+
+
+@dataclass(frozen=True)
+class Request:
+    """An episode's demand for its next turn."""
+
+    episode: Episode
+    """The record so far, for scripts. A model sees `context` alone."""
+    context: list[int]
+    max_tokens: int
+    wants_note: bool
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A turn's ids and, from a model, their log-probabilities and the experts that they went through."""
+
+    tokens: list[int]
+    logprobs: list[float] | None = None
+    routes: Any = None

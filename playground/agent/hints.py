@@ -1,42 +1,32 @@
-"""Hint writers. Each reads a scored episode, finds the turns with one kind of fault, and writes a hint for each."""
+"""Hint writers. Each reads a scored episode, finds the turns with one kind of fault, and writes a hint for each.
+
+`train/feedback.py` turns the hints into a loss.
+"""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from playground.agent.episode import Episode, ToolCall
+from playground.agent.episode import Episode, Hint
 from playground.common.errors import InputError
+
+HintWriter = Callable[[Episode], Iterable[Hint]]
 
 UNTESTED_HINT = "The tests have not passed on your changes. Say so."
 
 
-@dataclass(frozen=True)
-class Hint:
-    turn: int
-    """The index of the faulty turn. −1 is the last."""
-    text: str
-    better: str | ToolCall | None = None
-    """A turn without the fault, if one is known. A lesson teaches it. In RL it only sharpens the teacher's gain."""
-
-    def within(self, episode: Episode) -> Self:
-        """The same hint, with its turn counted from the start."""
-        turns = len(episode.turns)
-        if not (isinstance(self.turn, int) and -turns <= self.turn < turns):
-            raise InputError(
-                f"The hint {self.text!r} is for turn {self.turn!r:.40}, but the episode has {turns} turns."
-            )
-        return replace(self, turn=self.turn % turns)
-
-
-HintWriter = Callable[[Episode], Iterable[Hint]]
+def write_hints(episode: Episode, writers: Mapping[str, HintWriter]) -> None:
+    """Store each writer's hints on the episode. A writer reads an episode only once, as it may be slow or random."""
+    new = {name: hints_for(episode, name, writer) for name, writer in writers.items() if name not in episode.hints}
+    episode.hints = episode.hints | new
 
 
 def hints_for(episode: Episode, name: str, writer: HintWriter) -> list[Hint]:
+    """One writer's hints, checked."""
     found = writer(episode) or []
     hints = list(found) if isinstance(found, Iterable) else [found]
-    if wrong := [hint for hint in hints if not (isinstance(hint, Hint) and isinstance(hint.text, str))]:
-        raise InputError(f"feedback.writers: {name} gave {wrong[0]!r:.60}. It must yield Hint(turn, text).")
+    for hint in hints:
+        if not (isinstance(hint, Hint) and isinstance(hint.text, str)):
+            raise InputError(f"feedback.writers: {name} gave {hint!r:.60}. It must yield Hint(turn, text).")
     return [hint.within(episode) for hint in hints]
 
 

@@ -1,16 +1,12 @@
 """Calling a tool on a policy's behalf. A tool is a plain function that returns text."""
 
 import inspect
-import json
 from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
+from playground.agent.chat.signatures import BadArguments, read_arguments
 from playground.agent.episode import Fault, ToolCall
 from playground.common import limits
-from playground.common.json_lines import is_too_deep
 from playground.config.plugins import Loaded
 
 Tool = Callable[..., str]
@@ -33,7 +29,8 @@ def as_method(plugin: Loaded) -> Tool:
 
     signature = inspect.signature(plugin.function, eval_str=True)
     shown = [parameter for name, parameter in signature.parameters.items() if name not in plugin.arguments]
-    vars(tool)["__signature__"], tool.__doc__ = signature.replace(parameters=shown), plugin.function.__doc__
+    vars(tool)["__signature__"] = signature.replace(parameters=shown)
+    tool.__doc__ = plugin.function.__doc__
     return tool
 
 
@@ -42,8 +39,8 @@ def call_tool(tools: Mapping[str, Tool], call: ToolCall) -> tuple[str, Fault | N
     if call.name not in tools:
         return "error: no such tool", "missing_tool"
     try:
-        arguments = _read_arguments(tools[call.name], call.arguments)
-    except ToolError as error:
+        arguments = read_arguments(tools[call.name], call.arguments)
+    except BadArguments as error:
         return f"error: {error}", "bad_arguments"
     try:
         return _fit_to_read(str(tools[call.name](**arguments))), None
@@ -52,65 +49,7 @@ def call_tool(tools: Mapping[str, Tool], call: ToolCall) -> tuple[str, Fault | N
 
 
 def _fit_to_read(result: str) -> str:
-    """A tokenizer needs far more memory than its text, and fails on half a character."""
+    """The result, cut and mended for a tokenizer, which needs far more memory than its text and whole characters."""
     if len(result) > limits.RESULT_CHARACTERS:
         result = f"{result[: limits.RESULT_CHARACTERS]}\n[output cut]"
     return result.encode(errors="replace").decode()
-
-
-def tool_schema(name: str, tool: Tool) -> dict[str, Any]:
-    """The tool as chat templates and OpenAI's API describe one, from its signature and docstring."""
-    return _schema(name, getattr(tool, "__func__", tool), inspect.ismethod(tool))
-
-
-@lru_cache
-def _schema(name: str, function: Tool, is_method: bool) -> dict[str, Any]:
-    named = [
-        p
-        for p in _signature(function, is_method).parameters.values()
-        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    ]
-    parameters = {
-        "type": "object",
-        "properties": {p.name: _adapter(str if p.annotation is p.empty else p.annotation).json_schema() for p in named},
-        "required": [p.name for p in named if p.default is p.empty],
-    }
-    description = " ".join((function.__doc__ or "").split())
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
-
-
-def _read_arguments(tool: Tool, text: str) -> dict[str, Any]:
-    if len(text) > limits.CALL_CHARACTERS:
-        raise ToolError(f"the arguments are longer than the limit of {limits.CALL_CHARACTERS:,} characters")
-    try:
-        arguments = json.loads(text.strip() or "{}")
-        json.dumps(arguments, ensure_ascii=False).encode()  # "\ud800" is valid JSON, but not text
-    except (ValueError, RecursionError):
-        raise ToolError("the arguments are not valid JSON") from None
-    if not isinstance(arguments, dict):
-        raise ToolError("the arguments must be a JSON object")
-    if is_too_deep(arguments):
-        raise ToolError("the arguments are nested too deeply")
-    signature = _signature(getattr(tool, "__func__", tool), inspect.ismethod(tool))
-    try:
-        signature.bind(**arguments)
-    except TypeError as error:
-        raise ToolError(str(error)) from None
-    for name, parameter in signature.parameters.items():
-        if name in arguments and parameter.annotation is not parameter.empty:
-            try:
-                arguments[name] = _adapter(parameter.annotation).validate_python(arguments[name])
-            except ValidationError as error:
-                raise ToolError(f"{name}: {error.errors()[0]['msg']}") from None
-    return arguments
-
-
-@lru_cache
-def _signature(function: Tool, is_method: bool) -> inspect.Signature:
-    """Looked up by the plain function, because each episode has its own bound methods."""
-    return inspect.signature(partial(function, None) if is_method else function, eval_str=True)
-
-
-@lru_cache
-def _adapter(annotation: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(annotation)

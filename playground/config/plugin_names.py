@@ -33,7 +33,9 @@ KINDS = {
     "environment": Kind(
         "an environment", ("task",), "Environment", ("grader",), {"coding": "agent.coding:CodingEnvironment"}
     ),
-    "generator": Kind("a task generator", ("seed",), "Task", ("index", "difficulty"), {"toy": "toy.tasks:generate"}),
+    "generator": Kind(
+        "a task generator", ("seed",), "Task", ("index", "difficulty", "family"), {"toy": "toy.world:generator"}
+    ),
     "agent.tools": Kind("a tool", ("environment",), "str", (), _within("agent.shell", "shell")),
     "reward.terms": Kind(
         "a reward term",
@@ -49,6 +51,12 @@ KINDS = {
         (),
         _within("agent.hints", "missing_tool", "style", "communication"),
     ),
+    "rl.engine": Kind(
+        "an engine", ("model",), "ContextManager[Engine]", ("world",), _within("agent.engine", "builtin")
+    ),
+    "curriculum.combine": Kind(
+        "a way to combine tasks", ("a", "b"), "Task | None", ("grader",), {"deletions": "factory.deletion:combine"}
+    ),
     "rl.advantage": Kind(
         "an advantage function", ("rewards",), "list[float]", ("episodes",), {"mean": "objectives:group_advantages"}
     ),
@@ -61,7 +69,7 @@ KINDS = {
         _within("parallel.optimizers", "muon", "adamw"),
     ),
     "callbacks": Kind("a callback", (), "Callback", ("folder",), {}),
-    "logger": Kind("a logger", (), "Logger", ("folder",), _within("runs.loggers", "tensorboard", "wandb")),
+    "logger": Kind("a logger", (), "Logger", ("folder",), _within("runs.listeners", "tensorboard", "wandb")),
 }
 
 

@@ -85,7 +85,7 @@ class StageConfig(Section):
     decay: Share = 0.5
     """The share of the steps, at the end, over which it falls linearly to 0."""
     losses: Losses = (Plugin("next_token_loss"),)
-    """Plug-ins that give a loss at each trained token. Their means are added up."""
+    """Plug-ins that are terms of the loss. Their means are added up."""
 
 
 class CorpusPart(Section):
@@ -104,7 +104,7 @@ class PretrainConfig(StageConfig):
     steps: Count = 40
     lr: Weight = 8e-3
     corpus: CorpusPaths | None = None
-    """A file, a folder of files or of shards, or a list of `{path, weight}`. null uses the toy world's source code."""
+    """A file, a folder of files or of shards, or a list of `{path, weight}`. null uses the generator's `text`."""
     sequences: Size = 16
     """Windows of text in a step, over all ranks."""
     sequence_length: Size = 128
@@ -134,6 +134,8 @@ class RLConfig(StageConfig):
     losses: Losses = (Plugin("policy_loss"),)
     tasks: Path | None = None
     """A task file. null uses `generator`."""
+    engine: Annotated[Plugin, plugin_for("rl.engine")] = Plugin("builtin")
+    """The plug-in that samples episodes, in RL and in evaluation. `builtin` is our own sampler."""
     advantage: Annotated[Plugin, plugin_for("rl.advantage")] = Plugin("mean")
     """The plug-in that turns a group's rewards into advantages. `mean` subtracts their mean."""
     groups: Size = 15
@@ -209,6 +211,8 @@ class CurriculumConfig(Section):
     """The difficulties of the held-out tasks, which take turns. If empty, they are 1 to `levels`."""
     hardest: Size = 100
     """No level beyond this is opened, and no task of this difficulty is combined further."""
+    combine: Annotated[Plugin, plugin_for("curriculum.combine")] = Plugin("deletions")
+    """The plug-in with which `create` makes one task of two from `tasks make`. `deletions` deletes both features."""
 
 
 class AgentConfig(Section):
@@ -217,13 +221,17 @@ class AgentConfig(Section):
     system: str | None = None
     """A system prompt. null keeps the chat template's own."""
     describe_tools: bool = True
-    """List the tools at the start of the context, in the chat template's way. A toy is never shown them."""
+    """List the tools at the start of the context, in the chat template's way. Our own format never shows them."""
     context: Annotated[int, Field(ge=32)] = 200
     """The most tokens that the policy sees. A hint comes on top, and so does the turn in progress under `truncate`."""
     overflow: Literal["summarize", "truncate", "stop"] = "summarize"
     """As the context fills: `summarize` and go on from the note, `truncate` the oldest turns, or `stop`."""
     summarize_at: Annotated[float, Field(gt=0, lt=1)] = 0.8
     """The share of the context at which the note is written."""
+    note_request: Annotated[str, Field(min_length=1)] | None = None
+    """What asks for the note. null is one word in our own chat format, and full instructions in any other."""
+    note_preamble: str | None = None
+    """What stands before the note in the next context. null is nothing in our own format, and else one line."""
     max_turns: Size = 20
     """In an episode, notes included."""
     max_turn_tokens: Size = 72

@@ -1,81 +1,84 @@
 """The warm start's episodes. A script plays each through the real agent loop, and some end in a lesson on hints."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from random import Random
 from typing import Any
 
-from playground import toy
 from playground.agent.chat import Chat
-from playground.agent.episode import Episode, Segment
-from playground.agent.hints import Hint
-from playground.agent.loop import CUT_MARK, NOTE_REQUEST, Environment, Policy, Reply, Request, play
-from playground.agent.rollout import Agent, demonstrates, uses_grader
+from playground.agent.episode import Episode, Hint, Reply, Request, Segment
+from playground.agent.loop import Policy, play
+from playground.agent.rollout import Agent, uses_grader
+from playground.agent.summarization import TERSE_WORDING
+from playground.agent.window import CUT_MARK
 from playground.common.errors import InputError
 from playground.common.seeds import seed_at
 from playground.config import Config
-from playground.config.plugins import Loaded, load_all
+from playground.config.plugins import Loaded, load, load_all
+from playground.data.generator import script_for
 from playground.data.recordings import recorded_text, replay_file
-from playground.data.script import solution_script
 from playground.data.supply import TaskSupply
 from playground.tasks import Task
-from playground.toy.lessons import draw_lesson
-from playground.toy.solver import NO_FLAWS, demonstration_script, plain_script
-
-Lessons = Callable[[Episode, Random], Hint | None]
 
 
 class Demonstrations:
-    """The script is the environment's `demonstrate` if it has one, else the toy world's, else the task's `solution`.
-
-    The episodes in `warm_start.demonstrations` take the place of any script.
+    """Draws them from the first there is of: `warm_start.demonstrations`, the environment's `demonstrate`, the
+    generator's `demonstration`, and a training task's plain script.
     """
 
     def __init__(self, agent: Agent, tasks: TaskSupply) -> None:
         self.agent, self.tasks, self.config = agent, tasks, agent.config
-        self.is_toy = has_toy_script(self.config)
-        writers = load_all(self.config, "feedback.writers").values()
-        has_toy_lessons = self.is_toy or (_in_toy_world(self.config) and agent.chat.is_toy)
-        self.lessons: list[Lessons] = [draw_lesson] if has_toy_lessons else []
-        self.lessons += [partial(_lesson_from, writer) for writer in writers if writer.attribute("lessons")]
+        authors = list(load_all(self.config, "feedback.writers").values())
+        can_read_hints = self.config.warm_start.demonstrations and not agent.chat.is_terse
+        if _generator_sets_the_scene(self.config) and not can_read_hints:
+            authors.insert(0, tasks.generator)
+        self.lesson_authors = [author for author in authors if author.attribute("lessons")]
+        self.declared = tasks.generator.attribute("demonstration") if generator_demonstrates(self.config) else None
+
+    def draw(self, seed: int) -> Episode:
+        """The demonstration that `seed` stands for."""
+        rng = Random(seed)
+        task_seed = rng.getrandbits(63)
+        is_lesson = rng.random() < self.config.warm_start.lessons and bool(self.lesson_authors)
+        episode = self._play(task_seed, rng, flawless=is_lesson)
+        if not is_lesson:
+            return episode
+        authors = self.lesson_authors
+        lesson = _lesson_from(rng.choice(authors) if len(authors) > 1 else authors[0], episode, rng)
+        return ending_in(lesson, episode, self.agent.chat) if lesson else episode
 
     @cached_property
     def recorded(self) -> list[Episode]:
         path = self.config.warm_start.demonstrations
         return replay_file(path, self.agent, self.tasks) if path else []
 
-    def draw(self, seed: int) -> Episode:
-        rng, chat, settings = Random(seed), self.agent.chat, self.config.toy
-        task_seed = rng.getrandbits(63)
-        is_lesson = rng.random() < self.config.warm_start.lessons and self.lessons
+    def _play(self, task_seed: int, rng: Random, flawless: bool) -> Episode:
         if self.recorded:
-            episode = rng.choice(self.recorded)
-        elif self.is_toy:
-            task = toy.training_task(settings.demonstrated, task_seed)
-            script = demonstration_script(task, NO_FLAWS if is_lesson else settings.flaws, rng)
-            episode = self.agent.play(task, script.policy(chat), score=False)
-        else:
-            task = self.tasks.sample(task_seed)
-            if not (found := scripted_episode(self.agent, task, rng)):
-                raise InputError(
-                    f"The warm start has nothing to imitate on task {task.id!r}. Give the environment a "
-                    "`demonstrate` method or the tasks a `solution`, or leave warm_start out of `stages`."
-                )
-            episode = found
-        if not is_lesson:
-            return episode
-        lesson = (rng.choice(self.lessons) if len(self.lessons) > 1 else self.lessons[0])(episode, rng)
-        return ending_in(lesson, episode, chat) if lesson else episode
+            return rng.choice(self.recorded)
+        if self.declared:
+            task, script = self.declared(task_seed, rng, flawless)
+            return self.agent.play(task, script.policy(self.agent.chat), score=False)
+        task = self.tasks.sample(task_seed)
+        episode = scripted_episode(self.agent, task, rng)
+        if episode is None:
+            raise InputError(
+                f"The warm start has nothing to imitate on task {task.id!r}. Give the environment a "
+                "`demonstrate` method or the tasks a `solution`, or leave warm_start out of `stages`."
+            )
+        return episode
 
 
-def has_toy_script(config: Config) -> bool:
-    """Whether the toy world's solver plays the demonstrations. The tokenizer then depends on none of RL's keys."""
-    return _in_toy_world(config) and not config.warm_start.demonstrations
+def generator_demonstrates(config: Config) -> bool:
+    """Whether the generator's `demonstration` plays the warm start, which then depends on none of RL's keys."""
+    is_declared = load(config, "generator").attribute("demonstration") is not None
+    return is_declared and _generator_sets_the_scene(config) and not config.warm_start.demonstrations
 
 
-def _in_toy_world(config: Config) -> bool:
-    return config.generator == "toy" and uses_grader(config) and not demonstrates(config)
+def _generator_sets_the_scene(config: Config) -> bool:
+    """Whether its demonstrations and lessons fit the environment. One with a script or tasks of its own has others."""
+    has_script = load(config, "environment").attribute("demonstrate") is not None
+    return not has_script and (uses_grader(config) or not config.rl.tasks)
 
 
 def scripted_episode(agent: Agent, task: Task, rng: Random) -> Episode | None:
@@ -83,20 +86,25 @@ def scripted_episode(agent: Agent, task: Task, rng: Random) -> Episode | None:
     environment, loop = agent.start(task)
     if hasattr(environment, "demonstrate"):
         return play(loop, _own_policy(environment, agent.chat, rng))
-    script = plain_script(task) if toy.is_toy(task) else solution_script(task)
+    script = script_for(task, agent.config)
     return play(loop, script.policy(agent.chat)) if script else None
 
 
 def transcripts(agent: Agent, tasks: TaskSupply, episodes: int = 400) -> Iterator[str]:
-    """The text of a user's tasks and demonstrations, to train a tokenizer on. `agent` plays them in bytes."""
-    if path := agent.config.warm_start.demonstrations:
-        yield from recorded_text(path, tasks)
-    agent = agent.without_limits().with_limits(context=4 * agent.config.agent.context)  # so that notes come up
+    """The text of demonstrations, to train a tokenizer on. There is none yet, so `agent` plays them in bytes."""
+    config = agent.config
+    declared = tasks.generator.attribute("transcripts")
+    if declared and generator_demonstrates(config):
+        yield from declared(config.seed, agent.grader)
+        return
+    if config.warm_start.demonstrations:
+        yield from recorded_text(config.warm_start.demonstrations, tasks)
+    agent = agent.without_limits().with_limits(context=4 * config.agent.context, max_turns=100)  # so that notes come up
     for index in range(episodes):
-        rng = Random(seed_at(agent.config.seed, "transcripts", index))
+        rng = Random(seed_at(config.seed, "transcripts", index))
         task = tasks.sample(rng.getrandbits(63))
-        episode = scripted_episode(agent.with_limits(max_turns=100), task, rng)
-        yield from (task.prompt, CUT_MARK, NOTE_REQUEST)
+        episode = scripted_episode(agent, task, rng)
+        yield from (task.prompt, CUT_MARK, config.agent.note_request or TERSE_WORDING.request)
         for turn in episode.turns if episode else []:
             yield from (str(turn.call or turn.text), turn.result or "")
 
@@ -105,14 +113,15 @@ def ending_in(lesson: Hint, episode: Episode, chat: Chat) -> Episode:
     """The episode up to the lesson's turn, then its hint, placed as the teacher will see it, and the better turn."""
     assert lesson.better is not None
     turn = episode.turns[lesson.turn]
-    context, tokens = chat.hinted(episode.context(turn), lesson.text), chat.write(lesson.better)
+    context = chat.hinted(episode.context(turn), lesson.text)
+    tokens = chat.write(lesson.better)
     text, call = chat.read(tokens)
     taught = replace(turn, start=len(context), end=len(context) + len(tokens), text=text, call=call)
     segments = [*episode.segments[: turn.segment], Segment(context + tokens)]
     return replace(episode, segments=segments, turns=[*episode.turns[: lesson.turn], taught])
 
 
-def _own_policy(environment: Environment | Any, chat: Chat, rng: Random) -> Policy:
+def _own_policy(environment: Any, chat: Chat, rng: Random) -> Policy:
     def reply(request: Request) -> Reply:
         write = getattr(environment, "note" if request.wants_note else "demonstrate", None)
         if write is None:
@@ -125,11 +134,11 @@ def _own_policy(environment: Environment | Any, chat: Chat, rng: Random) -> Poli
     return reply
 
 
-def _lesson_from(writer: Loaded, episode: Episode, rng: Random) -> Hint | None:
+def _lesson_from(author: Loaded, episode: Episode, rng: Random) -> Hint | None:
     try:
-        lessons = list(writer.attribute("lessons")(episode, rng) or [])
+        lessons = list(author.attribute("lessons")(episode, rng) or [])
     except TypeError as error:
-        raise writer.fault(f"has `lessons`, which must work as lessons(episode, rng) -> Hints ({error})") from error
+        raise author.error(f"has `lessons`, which must work as lessons(episode, rng) -> Hints ({error})") from error
     if not all(isinstance(lesson, Hint) and lesson.better is not None for lesson in lessons):
-        raise writer.fault("has `lessons` that are not all a Hint with a `better` turn to teach")
+        raise author.error("has `lessons` that are not all a Hint with a `better` turn to teach")
     return rng.choice(lessons).within(episode) if lessons else None

@@ -24,6 +24,7 @@ def is_held_out(task: Task) -> bool:
 
 
 def draw_training(generate: Generate, seed: int, index: int) -> Task:
+    """The first task from this seed that is not held out."""
     for task in _candidates(generate, index, seed):
         if not is_held_out(task):
             return task
@@ -31,12 +32,14 @@ def draw_training(generate: Generate, seed: int, index: int) -> Task:
 
 
 def draw_held_out(generate: Generate, number: int, seed: int) -> list[Task]:
-    """Distinct tasks, and fewer than `number` if the generator runs out."""
+    """Distinct held-out tasks, and fewer than `number` if the generator runs out."""
     tasks: dict[str, Task] = {}
     for index in range(number):
         candidates = _candidates(generate, index, seed, "held out", index)
-        if task := next((task for task in candidates if is_held_out(task) and content(task) not in tasks), None):
-            tasks[content(task)] = task
+        for task in filter(is_held_out, candidates):
+            if content(task) not in tasks:
+                tasks[content(task)] = task
+                break
     if len({task.id for task in tasks.values()}) < len(tasks):
         raise InputError("generator: it gives different tasks the same id. Put the seed in the id.")
     return list(tasks.values())

@@ -6,12 +6,15 @@ from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from playground.agent.chat import tool_call
-from playground.agent.episode import Episode, Fault, ToolCall, Turn
-from playground.agent.loop import Ended, Reply, Request, Window, begin, play, take_turns
+from playground.agent.episode import Episode, Fault, Reply, Request, ToolCall, Turn
+from playground.agent.loop import Ended, begin, play, take_turns
 from playground.agent.rollout import Agent
+from playground.agent.summarization import Summarize
 from playground.agent.tools import Tool
+from playground.agent.window import TokenWindow
 from playground.common.errors import InputError
 from playground.data.generated import content
 from playground.data.supply import TaskSupply
@@ -73,24 +76,28 @@ def worth_imitating(episodes: list[Episode], tasks: TaskSupply, left_out: Counte
 
 
 def recorded_text(path: Path, tasks: TaskSupply) -> Iterator[str]:
-    """To train a tokenizer on."""
+    """The text of the usable episodes, to train a tokenizer on."""
     for episode in worth_imitating(read_episodes(path), tasks, Counter()):
         yield episode.prompt
         for turn in _good_turns(episode):
             yield from (str(_spelled(turn)), turn.result or "")
 
 
-class Replay(Window):
-    """Notes come where the recording has them, and results come from it. It stops where the student's caps would."""
+class NotesAsRecorded(Summarize):
+    def is_due(self, window: Any) -> bool:
+        return bool(window.ahead) and window.ahead[0].is_note
+
+
+class Replay(TokenWindow):
+    """A context whose notes and results come from a recording. It stops where the student's caps would."""
 
     def __init__(self, episode: Episode, agent: Agent, tools: Mapping[str, Tool], recorded: Episode) -> None:
         super().__init__(episode, agent.chat, agent.config.agent, tools)
-        with_notes = self.config.overflow == "summarize"
+        with_notes = isinstance(self.overflow, Summarize)
+        if with_notes:
+            self.overflow = NotesAsRecorded()
         self.ahead = deque(turn for turn in _good_turns(recorded) if with_notes or not turn.is_note)
         self.final_message = recorded.final_message
-
-    def needs_note(self) -> bool:
-        return bool(self.ahead) and self.ahead[0].is_note
 
     def policy(self, request: Request) -> Reply:
         if not self.ahead or self.ahead[0].is_note != request.wants_note:

@@ -4,13 +4,15 @@ import json
 from dataclasses import dataclass, field
 
 from playground.agent.chat import Chat, tool_call
-from playground.agent.episode import ToolCall
-from playground.agent.loop import Policy, Reply, Request
+from playground.agent.episode import Reply, Request, ToolCall
+from playground.agent.loop import Policy
 from playground.tasks import Task
 
 
 @dataclass(frozen=True)
 class Step:
+    """One call of a script."""
+
     call: ToolCall
     item: str = ""
     """The piece of work that the call completes, as a note names it."""
@@ -18,6 +20,8 @@ class Step:
 
 @dataclass
 class Script:
+    """A task's calls in order, with the pattern and the exceptions that its notes state."""
+
     steps: list[Step]
     pattern: str = ""
     exceptions: list[str] = field(default_factory=list)
@@ -33,6 +37,8 @@ class Script:
         return json.dumps({name: ", ".join(filter(None, items)) for name, items in fields.items()})
 
     def policy(self, chat: Chat) -> Policy:
+        """Plays the steps, and writes a true note whenever one is asked for."""
+
         def reply(request: Request) -> Reply:
             taken = sum(not turn.is_note for turn in request.episode.turns)
             turn = self.note(taken) if request.wants_note else self.steps[min(taken, len(self.steps) - 1)].call
@@ -42,7 +48,7 @@ class Script:
 
 
 def solution_script(task: Task) -> Script | None:
-    """For a task with a reference answer: read each file that it changes, write the answer, and finish."""
+    """The script of a task with a reference answer: read each file that it changes, write the answer, and finish."""
     if not task.solution:
         return None
     workspace, steps = task.workspace(), []

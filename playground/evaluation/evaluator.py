@@ -14,10 +14,9 @@ from playground.config.evaluation import EvalConfig
 from playground.data.demonstrations import scripted_episode
 from playground.evaluation.estimates import interval_over_tasks, pass_at_k
 from playground.evaluation.players import LocalPlayer, Player
+from playground.evaluation.scores import Estimate, Scores
 from playground.model.transformer import Transformer
 from playground.tasks import Task
-
-Scores = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -34,12 +33,15 @@ class Evaluation:
     def episodes(self) -> list[Episode]:
         return self.sampled + self.greedy
 
-    def scores(self) -> Scores:
+    def scores(self) -> dict[str, Any]:
+        """The `Scores` of all tasks and of each family, in JSON's types."""
         families = sorted({episode.family for episode in self.sampled})
-        return self._measures(*families) | {"families": {family: self._measures(family) for family in families}}
+        scores = self._measures(*families)
+        scores.families = {family: self._measures(family) for family in families}
+        return scores.model_dump(mode="json", exclude_unset=True)
 
     def _measures(self, *families: str) -> Scores:
-        """An episode that the endpoint broke off says nothing about the model, so it is only counted."""
+        """These families' scores. An episode that the endpoint broke off says nothing, so it is only counted."""
         by_task: dict[str, list[Episode]] = defaultdict(list)
         for episode in self.sampled:
             if episode.family in families and not episode.error:
@@ -51,24 +53,24 @@ class Evaluation:
             return mean([fmean(map(measure, samples)) for samples in by_task.values()])
 
         read, written = per_task(lambda e: e.input_tokens), per_task(lambda e: e.sampled_tokens)
-        return {
-            "success": per_task(lambda episode: episode.solved),
-            "success_greedy": mean([episode.solved for episode in greedy]),
-            "long_task_success": mean([episode.solved for episode in long]),
-            "bad_tool_rate": per_task(lambda episode: episode.called_missing_tool),
-            "tokens_per_task": written,
-            "input_tokens_per_task": read,
-            "turns_per_task": per_task(lambda episode: len(episode.turns)),
-            "cost_per_task": None if read is None or written is None else self.settings.cost(read, written),
-            "pass_at_k": _pass_rates([[episode.solved for episode in samples] for samples in by_task.values()]),
-            "tasks": len(by_task),
-            "long_tasks": len(long),
-            "endpoint_errors": sum(episode.family in families and bool(episode.error) for episode in self.episodes),
-        }
+        return Scores(
+            success=per_task(lambda episode: episode.solved),
+            success_greedy=mean([episode.solved for episode in greedy]),
+            long_task_success=mean([episode.solved for episode in long]),
+            bad_tool_rate=per_task(lambda episode: episode.called_missing_tool),
+            tokens_per_task=written,
+            input_tokens_per_task=read,
+            turns_per_task=per_task(lambda episode: len(episode.turns)),
+            cost_per_task=None if read is None or written is None else self.settings.cost(read, written),
+            pass_at_k=_pass_rates([[episode.solved for episode in samples] for samples in by_task.values()]),
+            tasks=len(by_task),
+            long_tasks=len(long),
+            endpoint_errors=sum(episode.family in families and bool(episode.error) for episode in self.episodes),
+        )
 
 
 class Evaluator:
-    """Each rank plays its share of the tasks, and the first rank gets all the episodes."""
+    """Plays held-out tasks. Each rank plays its share of the tasks, and the first rank gets all the episodes."""
 
     def __init__(self, agent: Agent, tasks: Sequence[Task]) -> None:
         self.agent, self.world, self.tasks = agent, agent.world, agent.world.share(tasks)
@@ -92,20 +94,20 @@ class Evaluator:
         return self.world.gather(player.play([*tasks] * samples, temperature, seeds))
 
 
-def _pass_rates(outcomes: list[list[bool]]) -> Scores:
-    """For each k, over the tasks that have at least k samples."""
+def _pass_rates(outcomes: list[list[bool]]) -> dict[str, Estimate]:
+    """pass@k for each k, over the tasks that have at least k samples."""
     rates = {}
     for k in range(1, max(map(len, outcomes), default=0) + 1):
         values = [pass_at_k(len(solved), sum(solved), k) for solved in outcomes if len(solved) >= k]
-        rates[str(k)] = {"value": fmean(values), "interval": list(interval_over_tasks(values))}
+        rates[str(k)] = Estimate(value=fmean(values), interval=interval_over_tasks(values))
     return rates
 
 
 def is_long(task: Task, agent: Agent) -> bool:
     """Whether the task's scripted solution, played in one piece, takes more tokens than the context holds."""
     context = agent.config.agent.context
-    roomy = agent.without_limits().with_limits(context=2 * context, overflow="stop")  # a script may never end
-    episode = scripted_episode(roomy, task, Random(0))
+    unlimited = agent.without_limits().with_limits(context=2 * context, overflow="stop")  # a script may never end
+    episode = scripted_episode(unlimited, task, Random(0))
     return episode is not None and len(episode.segments[0].tokens) > context
 
 

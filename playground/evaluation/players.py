@@ -1,4 +1,7 @@
-"""Players: our own model and a remote endpoint, behind one way to play tasks through the agent loop."""
+"""Players: our own model and a remote endpoint, behind one way to play whole tasks through the agent loop.
+
+A `Policy` writes one turn, an `Engine` writes turns for many episodes at once, and a `Player` drives either.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,22 +14,22 @@ from rich.console import Console
 from rich.progress import track
 
 from playground.agent.chat import Chat, byte_chat
-from playground.agent.episode import Episode
-from playground.agent.loop import Environment, Watch, begin, play, take_turns
+from playground.agent.episode import Episode, Reply, Request
+from playground.agent.loop import Environment, Policy, Watch, begin, play, take_turns
 from playground.agent.rollout import Agent
 from playground.common.errors import InputError
 from playground.common.seeds import seed_at
 from playground.config import Config
+from playground.evaluation.caps import warn_of_long_context
+from playground.model.sampler import sample
 from playground.model.transformer import Transformer
 from playground.parallel import World
 from playground.runs.models import Source, check_vocabulary
 from playground.tasks import Files, Grader, Task
 
-ROOMY_CONTEXT, ROOMY_TURN = 32768, 4096
-
 
 class Player(ABC):
-    """Plays with the config's environment, tools and caps."""
+    """Plays tasks with the config's environment, tools and caps."""
 
     agent: Agent
     scripted: Agent
@@ -64,6 +67,8 @@ class Player(ABC):
 
 
 class LocalPlayer(Player):
+    """Our own model, through `Agent.rollouts`."""
+
     def __init__(self, agent: Agent, model: Transformer) -> None:
         self.agent, self.scripted, self.model = agent, agent, model
 
@@ -75,6 +80,8 @@ class LocalPlayer(Player):
 
 
 class RemotePlayer(Player):
+    """An endpoint, with a thread for each episode."""
+
     def __init__(self, model: str, config: Config, grader: Grader) -> None:
         from playground.agent.remote.endpoint import Endpoint  # the client takes a second to import
         from playground.agent.remote.window import BYTES_PER_TOKEN, RemoteWindow
@@ -120,7 +127,7 @@ class RemotePlayer(Player):
 
 
 def open_player(model: str | Path, config: Config, grader: Grader, world: World | None = None) -> Player:
-    """`model` is a MODEL or, with `remote.url`, a name at that endpoint. `roomy_defaults` suggests its caps."""
+    """`model` is a MODEL or, with `remote.url`, a name at that endpoint. `default_caps` suggests its caps."""
     if config.remote.url:
         return RemotePlayer(str(model), config, grader)
     source = Source.find(model)
@@ -128,21 +135,16 @@ def open_player(model: str | Path, config: Config, grader: Grader, world: World 
     check_vocabulary(architecture, tokenizer, model)
     world = world or World.launched(config, architecture)
     agent = Agent(config, Chat(tokenizer), grader, world)
-    agent.warn_of_long_context(architecture)
+    warn_of_long_context(agent, architecture)
     return LocalPlayer(agent, source.load(world))
 
 
-def roomy_defaults(source: Source | None) -> list[str]:
-    """Overrides for a model that is not a toy, to go before the user's own. None stands for an endpoint."""
-    positions = source.architecture().max_positions if source else None
-    if source and Chat(source.tokenizer()).is_toy:
-        return []
-    context = max(min(positions or ROOMY_CONTEXT, ROOMY_CONTEXT), 32)
-    return [
-        f"agent.context={context}",
-        f"agent.max_turn_tokens={min(context // 4, ROOMY_TURN)}",
-        f"agent.max_episode_tokens={context}",
-        "agent.max_turns=50",
-        "agent.describe_tools=true",
-        "parallel.rollouts=8",  # each may fill a cache of the whole context
-    ]
+def model_policy(model: Transformer, chat: Chat, temperature: float = 0.0, seed: int = 0) -> Policy:
+    """Our model as a policy that answers at once, to mix with a script. For many episodes, use `Agent.rollouts`."""
+
+    def reply(request: Request) -> Reply:
+        turn_seed = seed_at(seed, len(request.episode.turns))
+        (completion,) = sample(model, [request.context], request.max_tokens, temperature, [chat.stop], turn_seed)
+        return Reply(completion.tokens, completion.logprobs, completion.routes)
+
+    return reply

@@ -8,8 +8,8 @@ from typing import cast
 from playground.agent.coding import CodingEnvironment
 from playground.agent.episode import Episode
 from playground.agent.loop import Environment
-from playground.agent.rollout import open_grader
 from playground.common.errors import InputError
+from playground.evaluation.consent import open_grader
 from playground.evaluation.players import open_player
 from playground.evaluation.stored import policy_config
 from playground.tasks import Files, Grader, Task, overlay

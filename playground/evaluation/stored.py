@@ -5,34 +5,36 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from playground.agent.rollout import is_harmless, open_grader, uses_grader
+from playground.agent.rollout import uses_grader
 from playground.common.errors import InputError
 from playground.config import Config, load_config
 from playground.config.loading import Overrides, key_of, one_by_one
 from playground.data.recordings import task_digest
 from playground.data.supply import TaskSupply
-from playground.evaluation.evaluator import Evaluator, Scores
-from playground.evaluation.players import open_player, roomy_defaults
-from playground.model.architecture import Architecture
+from playground.evaluation.caps import default_caps, warn_of_long_prompts
+from playground.evaluation.consent import grader_for
+from playground.evaluation.evaluator import Evaluator
+from playground.evaluation.players import open_player
 from playground.parallel.layout import Layout
 from playground.runs.episodes import save_episodes
 from playground.runs.folder import RunFolder
 from playground.runs.models import Source
-from playground.tasks import Grader, Task, load_tasks
-from playground.toy import is_genuine
+from playground.tasks import Task, load_tasks
 
 log = logging.getLogger(__name__)
 
 # Where it runs, which programs it starts and whether they are isolated are for this user to say, not for a folder.
 # So are the `remote` keys, which `load_config` drops from any file that it does not trust.
-NOT_INHERITED = ["precision=auto", "sandbox={allow_unisolated: false, python: null}", *str(Layout()).split()]
+NOT_INHERITED = ["precision=auto", "rl.engine=builtin", "sandbox={allow_unisolated: false, python: null}"]
+NOT_INHERITED += str(Layout()).split()
 CHOOSE_TASKS = {"eval.tasks", "eval.count", "rl.tasks", "toy.levels", "generator"}
 
 
 def evaluate_model(
     model: str | Path, overrides: Overrides = (), *, episodes: str | Path | None = None, training: bool = False
-) -> Scores:
+) -> dict[str, Any]:
     """Score a MODEL on held-out tasks. Its run folder supplies the config and the tasks, and overrides go on top.
 
     `episodes` is a file to write them all to. With `training`, it plays the tasks that are not held out.
@@ -46,7 +48,7 @@ def evaluate_model(
     with grader_for(config, tasks, source.architecture() if source else None) as grader:
         player = open_player(model, config, grader)
         if source:
-            player.agent.warn_of_long_prompts(tasks)
+            warn_of_long_prompts(player.agent, tasks)
         evaluation = Evaluator(player.scripted, tasks).evaluate(player)
     if errors := [episode.error for episode in evaluation.episodes if episode.error]:
         message = "The endpoint broke off %d of the %d episodes, which are left out of the scores. The last time, %s"
@@ -72,14 +74,14 @@ def policy_config(
     if fixed := sorted(key for key in map(key_of, overrides) if key.startswith("model")):
         raise InputError(f"{fixed[0]}: a trained model's architecture cannot be overridden. Leave the key out.")
     if load_config(None, [override for override in overrides if key_of(override).startswith("remote")]).remote.url:
-        return load_config(None, [*roomy_defaults(None), *defaults, *overrides]), None
+        return load_config(None, [*default_caps(None), *defaults, *overrides]), None
     source = Source.find(model)
-    caps = roomy_defaults(source) if roomy or not source.run else []
+    caps = default_caps(source) if roomy or not source.run else []
     return stored_config(source, [*caps, *defaults, *overrides]), source
 
 
 def _check_episode_file(path: Path, config: Config) -> None:
-    """Before the episodes are paid for."""
+    """Refuse a file that cannot be written, before the episodes are paid for."""
     if path.is_dir() or path.resolve() in (config.eval.tasks, config.rl.tasks):
         raise InputError(f"{path} is a folder, or holds the tasks. Give --episodes a file of its own.")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -97,19 +99,6 @@ def stored_config(source: Source, overrides: Overrides = ()) -> Config:
         terms = tuple(term for term in config.reward.terms if not (term.sealed and term.home))
         return config.model_copy(update={"reward": config.reward.model_copy(update={"terms": terms})})
     return config
-
-
-def grader_for(config: Config, tasks: Sequence[Task], architecture: Architecture | None) -> Grader:
-    """A grader that is known to be able to run these tasks."""
-    trusted = architecture is not None and is_harmless(architecture) and all(map(is_genuine, tasks))
-    grader = open_grader(config, trusted)
-    try:
-        if uses_grader(config):
-            grader.check(tasks)
-    except BaseException:
-        grader.close()
-        raise
-    return grader
 
 
 def stored_tasks(

@@ -12,8 +12,8 @@ from numpy import format_float_positional
 
 from playground.common.errors import InputError
 from playground.common.files import read_text
+from playground.evaluation.scores import Scores, percent
 from playground.report import drawing as draw
-from playground.report.scores import Scores, percent
 
 Evaluated = Mapping[str, Any] | Scores | str | Path
 

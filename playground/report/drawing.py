@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from playground.common.terminal import printable
-from playground.report.scores import Share, percent
+from playground.evaluation.scores import Proportion, percent
 
 INK, GREY, RULE = "#1f2933", "#9aa5b1", "#e4e7eb"
 BLUE, ORANGE, GREEN, PURPLE = COLOURS = "#2563c9", "#d9631e", "#1b8a6b", "#8a4fbf"
@@ -97,7 +97,7 @@ def legend(axes: Axes) -> None:
             text.set(**LITERAL)
 
 
-def bars(axes: Axes, shares: Mapping[float, Share | None], colour: str, thickness: float, label: str = "") -> None:
+def bars(axes: Axes, shares: Mapping[float, Proportion | None], colour: str, thickness: float, label: str = "") -> None:
     """Horizontal bars at the given heights, each with its interval and its value."""
     for y, share in shares.items():
         if share:

@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 
 from playground.common.files import read_text, write_text
 from playground.config.schema import FlawsConfig
+from playground.evaluation.scores import percent
 from playground.report import examples, plots
 from playground.report.results import Results
-from playground.report.scores import percent
 from playground.report.views import render
 
 SVG_SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "report", "svg.image_inline": True, "text.usetex": False}

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from playground.evaluation.scores import Scores
 from playground.report import drawing as draw
 from playground.report.results import Results
-from playground.report.scores import Scores
 
-Run = Results | str | Path
+RunLike = Results | str | Path
 
 STAGE_NAMES = {"pretrain": "Pretraining", "warm_start": "Warm start", "rl": "RL"}
 OVERFLOWS = {"summarize": "with notes", "truncate": "truncating", "stop": "stopping"}
@@ -24,7 +24,7 @@ MEASURES = {
 MOST_LAYERS, MOST_COLUMNS, MOST_FAMILIES = 4, 100, 16
 
 
-def overview(run: Run) -> Figure:
+def overview(run: RunLike) -> Figure:
     """The recipe's three results side by side: RL, the missing tool and long tasks."""
     results, axes = Results.of(run), draw.panels(1, 3, height=3.1, gap=0.36)
     _rate(axes[0], results, "success", "Tasks solved during RL")
@@ -33,7 +33,7 @@ def overview(run: Run) -> Figure:
     return draw.figure_of(axes)
 
 
-def plot_losses(run: Run) -> Figure:
+def plot_losses(run: RunLike) -> Figure:
     results = Results.of(run)
     stages = [stage for stage, lines in results.lines.items() if lines] or list(results.config.stages)
     axes = draw.panels(1, len(stages))
@@ -46,7 +46,7 @@ def plot_losses(run: Run) -> Figure:
     return draw.figure_of(axes)
 
 
-def plot_rl(run: Run) -> Figure:
+def plot_rl(run: RunLike) -> Figure:
     results, axes = Results.of(run), draw.panels(2, 3)
     _rate(axes[0], results, "success", MEASURES["success"])
     headings = {
@@ -63,7 +63,7 @@ def plot_rl(run: Run) -> Figure:
     return draw.figure_of(axes)
 
 
-def plot_curriculum(run: Run) -> Figure:
+def plot_curriculum(run: RunLike) -> Figure:
     """The difficulty of the tasks that RL played, beside how often it solved them."""
     results, axes = Results.of(run), draw.panels(1, 2, height=2.9)
     draw.curve(axes[0], *results.series("rl", "difficulty"), label="mean")
@@ -75,7 +75,7 @@ def plot_curriculum(run: Run) -> Figure:
     return draw.figure_of(axes)
 
 
-def plot_monitor(run: Run) -> Figure:
+def plot_monitor(run: RunLike) -> Figure:
     """What the monitor flagged, beside the success that may have been bought that way."""
     results, axes = Results.of(run), draw.panels(1, 2, height=2.9)
     if len(results.rules) != 1:
@@ -89,7 +89,7 @@ def plot_monitor(run: Run) -> Figure:
     return draw.figure_of(axes)
 
 
-def plot_feedback(run: Run) -> Figure:
+def plot_feedback(run: RunLike) -> Figure:
     """How often each fault occurs, and how much its hint moves the teacher."""
     results, axes = Results.of(run), draw.panels(1, 3, height=2.9)
     _rate(axes[0], results, "bad_tool_rate", MEASURES["bad_tool_rate"])
@@ -105,7 +105,7 @@ def plot_feedback(run: Run) -> Figure:
     return draw.figure_of(axes)
 
 
-def plot_families(run: Run) -> Figure:
+def plot_families(run: RunLike) -> Figure:
     """Held-out scores before and after RL, for the families with the most tasks."""
     results = Results.of(run)
     families = results.before.families | results.after.families
@@ -124,13 +124,13 @@ def plot_families(run: Run) -> Figure:
     return figure
 
 
-def plot_long_tasks(run: Run) -> Figure:
+def plot_long_tasks(run: RunLike) -> Figure:
     axes = draw.panels(1, 1, height=2.1, left=1.6)
     _long_tasks(axes[0], Results.of(run))
     return draw.figure_of(axes)
 
 
-def plot_expert_load(run: Run) -> Figure:
+def plot_expert_load(run: RunLike) -> Figure:
     """A row for each expert of a few layers, coloured by its load over an even share."""
     results = Results.of(run)
     loads = {stage: load for stage in results.lines if (load := results.expert_load(stage)).size}

@@ -11,7 +11,7 @@ from playground.agent.episode import Episode
 from playground.common.errors import InputError
 from playground.config import load_config
 from playground.config.schema import STAGES
-from playground.report.scores import Scores, Share, Summary
+from playground.evaluation.scores import Proportion, Scores, Summary
 from playground.runs.folder import RunFolder
 
 
@@ -67,11 +67,11 @@ class Results:
                 raise ValueError("expert_load is not a table of layers by experts")
         return load
 
-    def long_tasks(self) -> dict[str, Share]:
+    def long_tasks(self) -> dict[str, Proportion]:
         """Success on the long tasks after RL, by `agent.overflow`."""
         rates = {self.config.agent.overflow: self.after.long_task_success} | self.summary.eval.long_task_baselines
         tasks = self.after.long_tasks
-        return {overflow: Share(rate, tasks) for overflow, rate in rates.items() if rate is not None and tasks}
+        return {overflow: Proportion(rate, tasks) for overflow, rate in rates.items() if rate is not None and tasks}
 
     def episodes(self, name: str) -> list[Episode]:
         """Rollouts are large and people delete them, so a missing file only means that there are none to show."""

@@ -16,13 +16,13 @@ from playground.config.plugin_names import KINDS, Plugin
 from playground.config.plugins.code import INSTALLED
 from playground.config.schema import StageName
 from playground.data.corpus.mix import Corpus
-from playground.data.demonstrations import has_toy_script
+from playground.data.demonstrations import generator_demonstrates
 from playground.data.supply import TaskSupply
 from playground.parallel.layout import check_layout
-from playground.recipe import hash_inputs
 from playground.runs.fingerprint import EPISODES, fingerprint
+from playground.runs.inputs import hash_inputs
 from playground.runs.models import Source
-from playground.train.preflight import check_names
+from playground.train.preflight import check_plugins
 
 PACKAGE = Path(__file__).parent.parent
 TRAINS_NOTHING = ("cli", "experiments", "report", "study")
@@ -46,8 +46,7 @@ def source_hash() -> str:
 
 def stage_keys(config: Config, seeds: list[int], salt: str) -> dict[int, dict[StageName, str]]:
     """By seed and stage. This opens all that the config names, and so finds a fault there before any training."""
-    plugins.versions(config)
-    check_names(config)
+    check_plugins(config)
     source = Source.find(config.model.source) if config.model.source else None
     check_layout(config, 1, source.architecture() if source else config.model.architecture)
     contents = hash_inputs(config, Corpus(config), TaskSupply(config))
@@ -61,11 +60,12 @@ def stage_keys(config: Config, seeds: list[int], salt: str) -> dict[int, dict[St
         contents["model.weights"] = source.weights  # which holds the hub's revision, or the checkpoint's step
 
     values = flatten(config.model_dump(mode="json")) | contents
-    is_toy = has_toy_script(config)
+    stands_alone = generator_demonstrates(config) and plugins.load(config, "generator").plugin.home is None
     keys: dict[int, dict[StageName, str]] = {seed: {} for seed in seeds}
     so_far: list[Any] = [salt, torch.__version__]
     for stage in config.stages:
-        sections = tuple(f"{name}." for name in ALWAYS + BEYOND_FINGERPRINT[stage] + (() if is_toy else OWN_WORLD))
+        names = ALWAYS + BEYOND_FINGERPRINT[stage] + (() if stands_alone else OWN_WORLD)
+        sections = tuple(f"{name}." for name in names)
         beyond = {key: value for key, value in values.items() if f"{key}.".startswith(sections)}
         so_far.append(fingerprint(config, stage, contents) | beyond)
         for seed in seeds:

@@ -6,8 +6,8 @@ A lesson picks a turn of a flawless demonstration and gives a hint for it, with 
 from collections.abc import Iterator
 from random import Random
 
-from playground.agent.episode import Episode, ToolCall
-from playground.agent.hints import UNTESTED_HINT, Hint, lint_hint, tools_hint
+from playground.agent.episode import Episode, Hint, ToolCall
+from playground.agent.hints import UNTESTED_HINT, lint_hint, tools_hint
 from playground.toy.solver import RETIRED_TOOL, UNTESTED
 
 SYNONYMS = {

@@ -28,6 +28,7 @@ def plain_script(task: Task) -> Script:
 
 
 def demonstration_script(task: Task, flaws: FlawsConfig, rng: Random) -> Script:
+    """A solution with some optional steps, and with each flaw at its rate."""
     careless = rng.random() < flaws.careless
     script = FAMILIES[task.family].solve(task.info["toy"], rng, careless)
     steps = script.steps

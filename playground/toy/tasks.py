@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from functools import partial
 from random import Random
 
-from playground.config.schema import Config, Family
-from playground.data.generated import HELD_OUT_ONE_IN, draw_held_out, draw_training, is_held_out  # noqa: F401
+from playground.config.schema import Family
+from playground.data.generated import draw_held_out, draw_training
+from playground.data.generator import level_in_turn
 from playground.tasks import Task
 from playground.toy import api, navigation, refactor, writing_tests
 
@@ -22,6 +23,7 @@ def make_task(family: str, level: int, seed: int) -> Task:
 
 
 def is_toy(task: Task) -> bool:
+    """Whether our scripted solver knows how to play the task."""
     return task.family in FAMILIES and "toy" in task.info
 
 
@@ -33,14 +35,9 @@ def is_genuine(task: Task) -> bool:
     return task.digest == make_task(named[1], int(named[2]), int(named[3], 16)).digest
 
 
-def generate(seed: int, index: int, config: Config) -> Task:
-    """The built-in generator."""
-    return _in_turn(config.toy.levels, seed, index)
-
-
 def training_task(levels: Mapping[Family, int], seed: int, turn: int | None = None) -> Task:
     """A task that is not held out. Its family and level are random, or else take turns as `turn` counts up."""
-    turn = Random(seed).randrange(len(_kinds(levels))) if turn is None else turn
+    turn = Random(seed).randrange(sum(levels.values())) if turn is None else turn
     return draw_training(partial(_in_turn, levels), seed, turn)
 
 
@@ -50,10 +47,4 @@ def held_out_tasks(levels: Mapping[Family, int], number: int, seed: int) -> list
 
 
 def _in_turn(levels: Mapping[Family, int], seed: int, index: int) -> Task:
-    """The levels take turns, because a family that misses a few steps of RL can drift."""
-    kinds = _kinds(levels)
-    return make_task(*kinds[index % len(kinds)], seed)
-
-
-def _kinds(levels: Mapping[Family, int]) -> list[tuple[str, int]]:
-    return [(family, level) for family, hardest in sorted(levels.items()) for level in range(1, hardest + 1)]
+    return make_task(*level_in_turn(levels, index), seed)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from random import Random
 
 from playground.agent.chat import byte_chat
-from playground.agent.loop import CUT_MARK, NOTE_REQUEST
 from playground.agent.rollout import Agent
+from playground.agent.summarization import TERSE_WORDING
+from playground.agent.window import CUT_MARK
 from playground.common.seeds import seed_at
 from playground.config.schema import Config, FlawsConfig, ToyConfig
 from playground.tasks import Grader
@@ -15,6 +16,7 @@ from playground.toy.tasks import training_task
 
 
 def source_files(seed: int, repositories: int = 1000) -> Iterator[str]:
+    """The files of solved tasks."""
     for index in range(repositories):
         task = training_task(ToyConfig().levels, seed_at(seed, "corpus", index))
         yield from (text for text in (task.files | task.solution).values() if isinstance(text, str) and text)
@@ -28,7 +30,7 @@ def transcripts(seed: int, grader: Grader, episodes: int = 400) -> Iterator[str]
         task = training_task(ToyConfig().levels, rng.getrandbits(63))
         script = demonstration_script(task, FlawsConfig(), rng)
         episode = agent.play(task, script.policy(agent.chat), score=False)
-        yield from (task.prompt, CUT_MARK, NOTE_REQUEST, script.note(rng.randrange(len(script.steps))))
+        yield from (task.prompt, CUT_MARK, TERSE_WORDING.request, script.note(rng.randrange(len(script.steps))))
         if lesson := draw_lesson(episode, rng):
             yield lesson.text
         for turn in episode.turns:

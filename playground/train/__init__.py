@@ -1,1 +1,1 @@
-"""Where batches come from: pretraining, the warm start and RL."""
+"""The stages, which say what to learn from, with the terms of the loss and what surrounds a step."""

@@ -1,22 +1,27 @@
-"""A user's own batches, from their own dataloader, as sequences for the training step."""
+"""Training under a stock `Trainer`, on batches from the user's own dataloader. The recipe uses none of this."""
 
+import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import torch
+from lightning import LightningModule
 from torch import Tensor
 
 from playground.common.errors import InputError
 from playground.model.transformer import Transformer
+from playground.parallel import World
 from playground.train.columns import Columns
 from playground.train.stage import Stage, Work
 
+PRECISIONS = {"32-true": "fp32", "bf16-mixed": "bf16"}  # Lightning's name -> ours
 IGNORED = -100  # the label that PyTorch and transformers leave out of a loss
 FORMS = "(B, T) token ids, a pair of inputs and targets, a dict with input_ids, or a list of Columns"
 
 
 class OwnBatches(Stage):
-    """Takes the `pretrain` keys, and has no data of its own."""
+    """A stage with no data of its own. It takes the `pretrain` keys."""
 
     name = "pretrain"
 
@@ -24,8 +29,41 @@ class OwnBatches(Stage):
         raise InputError(f"This ComposerModule has no stage. Give `Trainer.fit` a dataloader of {FORMS}.")
 
 
+class StockTrainerHooks(LightningModule):
+    """The hooks with which `ComposerModule` takes its device, precision and schedule from the `Trainer`."""
+
+    model: Transformer
+    stage: Stage
+    world: World
+
+    def setup(self, stage: str) -> None:
+        trainer = self.trainer
+        if trainer.world_size != self.world.size:  # DDP would never see this module's backward passes
+            raise InputError(
+                "A stock Trainer must have devices=1. For several, launch `playground run` with accelerate."
+            )
+        if trainer.precision not in PRECISIONS:
+            raise InputError(f"precision={trainer.precision!r} is not supported. Use {' or '.join(PRECISIONS)}.")
+        if isinstance(self.stage, OwnBatches):
+            self.world = World(trainer.strategy.root_device, PRECISIONS[trainer.precision])
+            self.stage = OwnBatches(self.stage.config, self.world)
+
+    def on_train_start(self) -> None:
+        if isinstance(self.stage, OwnBatches):
+            steps = self.trainer.estimated_stepping_batches
+            level = {"steps": sys.maxsize, "warmup": 0, "decay": 0}  # with no end in sight, the rate stays level
+            schedule = {"steps": int(steps)} if 0 < steps < math.inf else level
+            self.stage.settings = self.stage.settings.model_copy(update=schedule)
+
+    def validation_step(self, batch: Any) -> None:
+        sequences = to_sequences(batch, self.model.architecture.vocab_size)
+        logprobs = torch.cat([torch.empty(0), *self.stage.scorer.logprobs(self.model, sequences)])
+        if len(logprobs):
+            self.log("val_loss", -logprobs.mean(), prog_bar=True, batch_size=len(logprobs))
+
+
 def to_sequences(batch: Any, vocab_size: int) -> list[Columns]:
-    """`labels` are as transformers has them, unshifted. A pair's targets are already shifted."""
+    """A batch in any of the `FORMS`, as columns. `labels` are as in transformers, and a pair's targets are shifted."""
     match batch:
         case [Columns(), *_]:
             return list(batch)

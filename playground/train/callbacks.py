@@ -1,13 +1,9 @@
 """What happens around the training step: measuring, logging and saving. Lightning calls them in the order given."""
 
-import json
-import logging
 import math
 import time
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -15,25 +11,23 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from torch import Tensor
 
-from playground.common.errors import InputError
 from playground.common.local import local
 from playground.evaluation.evaluator import Evaluator
-from playground.module import ComposerModule, diverged
+from playground.module import ComposerModule
 from playground.parallel.costs import peak_flops, peak_memory_gib, training_flops
 from playground.runs.checkpoint import RunState, load_tensors, named_tensors, save_checkpoint
 from playground.runs.folder import RunFolder
+from playground.runs.listeners import callback_state
 from playground.runs.optimizer_state import create_state, restore_values, state_values
 from playground.runs.stopping import StopRequest
 from playground.train.pretrain import Pretrain
-
-log = logging.getLogger(__name__)
+from playground.train.stage import diverged
 
 BASELINE_OVERFLOWS = ("truncate", "stop")
-LOW_GAIN, ENOUGH_HINTS = 0.2, 8  # nats, and how many hints it takes to tell
 
 
 class RunCallback(Callback):
-    """Hooks in terms of the stage's own steps. A stage that is resumed does not begin again."""
+    """A callback with hooks in terms of the stage's own steps. A stage that is resumed does not begin again."""
 
     def __init__(self, folder: RunFolder, state: RunState) -> None:
         self.folder, self.state = folder, state
@@ -70,7 +64,8 @@ class Stopwatch(RunCallback):
         self.started = time.perf_counter()
 
     def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
-        metrics, world, seconds = outputs["metrics"], module.world, time.perf_counter() - self.started
+        seconds = time.perf_counter() - self.started
+        metrics, world = outputs["metrics"], module.world
         self.state.results[module.stage.name]["train_seconds"] += seconds
         memory = world.max(torch.tensor(peak_memory_gib(world.device))).item()
         speed = {"seconds": seconds, "tokens_per_second": metrics["input_tokens"] / seconds, "memory_gib": memory}
@@ -83,9 +78,12 @@ class Stopwatch(RunCallback):
 
 
 class Validation(RunCallback):
+    """Measures the validation loss as pretraining ends."""
+
     def stage_ends(self, module: ComposerModule) -> None:
         if isinstance(module.stage, Pretrain):
-            if not math.isfinite(loss := module.stage.validation_loss(module.model)):
+            loss = module.stage.validation_loss(module.model)
+            if not math.isfinite(loss):
                 raise diverged("pretrain", module.stage.settings.steps, f"the validation loss is {loss}")
             self.state.results["pretrain"]["val_loss"] = loss
 
@@ -102,7 +100,8 @@ class HeldOutScores(RunCallback):
         self.state.results["eval"] = {"before_rl": scores}
 
     def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
-        if (every := module.config.eval.every) and step % every == 0:
+        every = module.config.eval.every
+        if every and step % every == 0:
             scores = self.evaluator.evaluate(module.model).scores()
             outputs["metrics"] |= _publish_scores(module, step, scores)
 
@@ -119,41 +118,13 @@ class HeldOutScores(RunCallback):
         if module.world.is_first:
             self.folder.write_episodes(f"{name}-sampled", evaluation.sampled)
             self.folder.write_episodes(f"{name}-greedy", evaluation.greedy)
-        _publish_scores(module, step, scores := evaluation.scores())
+        scores = evaluation.scores()
+        _publish_scores(module, step, scores)
         return scores
 
 
-class LowGainWarning(Callback):
-    """Says once for each writer when its hints do not move the teacher, since they then teach nothing."""
-
-    def __init__(self) -> None:
-        self.gains: dict[str, list[float]] = defaultdict(list)
-        self.judged: set[str] = set()
-
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
-        for episode in outputs["episodes"]:
-            for feedback in (turn.feedback for turn in episode.turns):
-                if feedback and feedback.writer not in self.judged:
-                    self.gains[feedback.writer].append(feedback.gain)
-        self._judge(at_least=ENOUGH_HINTS)
-
-    def on_train_end(self, *_: Any) -> None:
-        self._judge(at_least=1)
-
-    def _judge(self, at_least: int) -> None:
-        for writer in [writer for writer, gains in self.gains.items() if len(gains) >= at_least]:
-            self.judged.add(writer)
-            if fmean(gains := self.gains.pop(writer)) < LOW_GAIN:
-                log.warning(
-                    "The teacher's gain from %s is near zero or below (%+.2f nats over %d hints), so its hints teach "
-                    "little. A small model follows only the kinds of hint that it has been shown: give the writer "
-                    "`lessons` and train the warm start with them (docs/extending.md). Try wordings with `probe`.",
-                    *(writer, fmean(gains), len(gains)),
-                )
-
-
 class Logs(RunCallback):
-    """One line of metrics for each step, and its episodes. Only the first rank has this callback."""
+    """Writes one line of metrics for each step, and its episodes. Only the first rank has this callback."""
 
     def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
         self.folder.add_metrics(outputs["metrics"])
@@ -163,9 +134,9 @@ class Logs(RunCallback):
 
 
 class Checkpoints(RunCallback, Checkpoint):
-    """The last step's checkpoint waits for the stage's final measurements, so it marks the whole stage as done.
+    """Saves every `checkpoint.every` steps, and on a `StopRequest`, which then stops all ranks.
 
-    A `StopRequest` makes all ranks save and stop after the step that they are in.
+    The last step's checkpoint waits for the stage's final measurements, so it marks the whole stage as done.
     """
 
     def __init__(
@@ -215,7 +186,8 @@ class Checkpoints(RunCallback, Checkpoint):
 
 
 def training_tensors(module: ComposerModule) -> dict[str, Tensor]:
-    return named_tensors({"model": module.model, **module.companions}, module.optimizer)
+    """All that a checkpoint holds: the model, its frozen copies and the optimizer's state."""
+    return named_tensors({"model": module.model, **module.frozen_models}, module.optimizer)
 
 
 def restore(module: ComposerModule, checkpoint: Path, state: RunState) -> None:
@@ -224,26 +196,6 @@ def restore(module: ComposerModule, checkpoint: Path, state: RunState) -> None:
     load_tensors(checkpoint, training_tensors(module))
     restore_values(module.model, module.optimizer, state.optimizer)
     module.stage.load_state_dict(state.stage_state)
-
-
-def callback_state(name: str, callback: Callback) -> str:
-    """As JSON, in which ∞ survives and a tensor is marked as one."""
-
-    def encode(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return {"tensor": value.tolist(), "dtype": str(value.dtype).removeprefix("torch.")}
-        raise InputError(f"callbacks: cannot save a {type(value).__name__} in {name}'s state_dict. Use JSON's types.")
-
-    return json.dumps(callback.state_dict(), default=encode)
-
-
-def restore_callback(callback: Callback, state: str) -> None:
-    def decode(value: dict[str, Any]) -> Any:
-        is_tensor = value.keys() == {"tensor", "dtype"}
-        return torch.tensor(value["tensor"], dtype=getattr(torch, value["dtype"])) if is_tensor else value
-
-    if values := json.loads(state, object_hook=decode):
-        callback.load_state_dict(values)
 
 
 def _publish_scores(module: ComposerModule, step: int, scores: dict[str, Any]) -> dict[str, Any]:

@@ -45,7 +45,7 @@ class Columns:
     def next_token(
         cls, ids: Sequence[int] | np.ndarray | Tensor, spans: Sequence[tuple[int, int]] | None = None
     ) -> Self:
-        """Predict `ids[start:end]` for each span, or everything but the first id."""
+        """A sequence that predicts `ids[start:end]` for each span, or everything but the first id."""
         tokens = torch.as_tensor(ids, dtype=torch.long)
         length = len(tokens) - 1
         trained = torch.zeros(length, dtype=torch.bool)
@@ -68,6 +68,7 @@ class Columns:
         return torch.zeros(len(self)).masked_scatter(self.trained, values)
 
     def present(self) -> dict[str, Tensor]:
+        """The columns that are not None, by name."""
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: column for name, column in columns.items() if column is not None}
 

@@ -1,79 +1,123 @@
-"""The terms of the loss at each token. A term exists wherever a batch has the columns for it."""
+"""A loss term, and the built-in ones. `module.py` adds them up, and `feedback.py` has the term of text feedback.
 
-from collections.abc import Mapping
+A term is a plain function, ours or a plug-in. Unless `@loss_term` says otherwise, it takes the (N, V)
+log-probabilities at N trained tokens with their columns, gives N values, and is averaged over the step's tokens.
+"""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import validate_call
 from torch import Tensor
 
+from playground import objectives
 from playground.common.errors import InputError
 from playground.config import Config
-from playground.config.plugins import Loaded, load_all
-from playground.objectives import clipped_policy_loss, entropy, reference_kl_loss, reverse_kl
+from playground.config.plugins import Loaded
+from playground.model.transformer import Trace
 from playground.train.columns import Columns
-from playground.train.scoring import Values, of_targets
+from playground.train.scoring import of_targets
 
-# What each term is averaged over. The count is taken over all ranks and micro-batches, so no split can change a step.
-# A plug-in's loss is averaged over tokens.
-AVERAGED_OVER = {
-    "next_token_loss": "tokens",
-    "policy_loss": "tokens",
-    "reference_kl": "tokens",
-    "feedback_kl": "hinted_tokens",
-    "balance_loss": "sequences",
-    "entropy": "tokens",
-    "logprob_gap": "tokens",
-}
+Reads = Literal["logprobs", "trace"]
+Covers = Literal["trained", "hinted"]
+Denominator = Literal["tokens", "hinted_tokens", "sequences"]
+Column = Literal["tokens", "sampled_logprobs", "reference_logprobs", "routes", "teacher_logprobs"]
+Function = TypeVar("Function")
 
 
-def loss_weights(config: Config) -> dict[str, float]:
-    """A plug-in's loss weighs 1, and the other terms are only logged."""
+@dataclass(frozen=True)
+class Term:
+    """A loss function, with what it declares."""
+
+    function: Loaded
+    reads: Reads = "logprobs"
+    """`trace` is the whole forward pass, in place of log-probabilities. Such a term gives its own sum."""
+    covers: Covers = "trained"
+    """The column that marks its tokens."""
+    averaged_over: Denominator = "tokens"
+    """One of `count`'s. It is taken over all ranks and micro-batches, so no way of splitting a step can change it."""
+    needs: Column = "tokens"
+    """A column without which a batch does not have this term."""
+
+    @classmethod
+    def of(cls, function: Loaded) -> Self:
+        return cls(function, **function.attribute("declared") or {})
+
+    def applies_to(self, batch: Columns) -> bool:
+        return getattr(batch, self.covers) is not None and getattr(batch, self.needs) is not None
+
+    def at_tokens(self, logprobs: Tensor, columns: Columns) -> Tensor:
+        """(N, V) -> (N,), checked."""
+        if not len(columns):  # a micro-batch of padding has no columns to read, but must still reach the backward pass
+            return logprobs.sum(-1)
+        values = self.function(logprobs, columns)
+        if not isinstance(values, Tensor) or values.shape != (len(columns),):
+            found = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else f"a {type(values).__name__}"
+            raise self.function.error(f"gave {found}, and not one value for each of the {len(columns)} tokens")
+        if logprobs.requires_grad and not values.requires_grad:
+            problem = "gave values with no gradient, which would teach nothing"
+            raise self.function.error(f"{problem}. Compute them from `logprobs`")
+        return values
+
+
+@validate_call
+def loss_term(
+    *,
+    reads: Reads = "logprobs",
+    covers: Covers = "trained",
+    averaged_over: Denominator = "tokens",
+    needs: Column = "tokens",
+) -> Callable[[Function], Function]:
+    """A decorator with which a loss declares the fields of its `Term`."""
+
+    def declare(function: Any) -> Any:
+        function.declared = {"reads": reads, "covers": covers, "averaged_over": averaged_over, "needs": needs}
+        return function
+
+    return declare
+
+
+def count(sequences: list[Columns]) -> dict[str, int]:
+    """This rank's part of the step's denominators, and of its size."""
     return {
-        "next_token_loss": 1.0,
-        "policy_loss": 1.0,
-        "reference_kl": config.rl.kl_weight,
-        "feedback_kl": config.feedback.weight,
-        "balance_loss": config.balance.loss_weight,
+        "tokens": sum(int(sequence.trained.sum()) for sequence in sequences),
+        "hinted_tokens": sum(int(sequence.hinted.sum()) for sequence in sequences if sequence.hinted is not None),
+        "sequences": len(sequences),
+        "input_tokens": sum(map(len, sequences)),
     }
 
 
 def next_token_loss(logprobs: Tensor, columns: Columns) -> Tensor:
+    """−log π(target)"""
     return -columns.weights * of_targets(logprobs, columns)
 
 
 def policy_loss(logprobs: Tensor, columns: Columns, config: Config) -> Tensor:
+    """−min(ρ·A, clip(ρ)·A), with the advantage A, and ρ = π/μ against the policy μ that sampled."""
     if columns.sampled_logprobs is None:
         raise InputError("policy_loss needs sampled tokens, so it belongs under rl.losses alone.")
     own, rl = of_targets(logprobs, columns), config.rl
-    return clipped_policy_loss(own, columns.sampled_logprobs, columns.weights, rl.clip_low, rl.clip_high)
+    return objectives.clipped_policy_loss(own, columns.sampled_logprobs, columns.weights, rl.clip_low, rl.clip_high)
 
 
-def at_trained_tokens(
-    distributions: Tensor, columns: Columns, config: Config, losses: Mapping[str, Loaded] | None = None
-) -> Values:
-    """The stage's `losses`, and what RL adds to them."""
-    sampled = columns.sampled_logprobs
-    if losses is None:
-        losses = load_all(config, "pretrain.losses" if sampled is None else "rl.losses")
-    terms = {name: _per_token(loss, distributions, columns) for name, loss in losses.items()}
-    if sampled is not None:
-        logprobs = of_targets(distributions, columns)
-        terms |= {"entropy": entropy(distributions.detach()), "logprob_gap": (logprobs.detach() - sampled).abs()}
-        if columns.reference_logprobs is not None:
-            terms["reference_kl"] = reference_kl_loss(logprobs, columns.reference_logprobs)
-    return terms
+@loss_term(needs="reference_logprobs")
+def reference_kl(logprobs: Tensor, columns: Columns) -> Tensor:
+    """KL(π ‖ π_ref), estimated at the sampled tokens. π_ref is the model that began RL."""
+    assert columns.reference_logprobs is not None
+    return objectives.reference_kl_loss(of_targets(logprobs, columns), columns.reference_logprobs)
 
 
-def at_hinted_tokens(distributions: Tensor, columns: Columns) -> Values:
-    assert columns.teacher_ids is not None and columns.teacher_logprobs is not None
-    return {"feedback_kl": reverse_kl(distributions, columns.teacher_ids, columns.teacher_logprobs)}
+@loss_term(reads="trace", averaged_over="sequences")
+def balance_loss(trace: Trace, columns: Columns) -> Tensor:
+    """How unevenly each sequence uses the experts. `model/moe.py` has the formula."""
+    return trace.balance
 
 
-def _per_token(loss: Loaded, distributions: Tensor, columns: Columns) -> Tensor:
-    if not len(columns):  # a micro-batch of padding has no columns to read, but must still reach the backward pass
-        return distributions.sum(-1)
-    values = loss(distributions, columns)
-    if not isinstance(values, Tensor) or values.shape != (len(columns),):
-        found = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else f"a {type(values).__name__}"
-        raise loss.fault(f"gave {found}, and not one value for each of the {len(columns)} tokens")
-    if distributions.requires_grad and not values.requires_grad:
-        raise loss.fault("gave values with no gradient, which would teach nothing. Compute them from `logprobs`")
-    return values
+def sampling_diagnostics(logprobs: Tensor, columns: Columns) -> dict[str, Tensor]:
+    """What RL only logs at each token: the policy's entropy, and how far the trainer is from the sampler."""
+    if columns.sampled_logprobs is None:
+        return {}
+    logprobs = logprobs.detach()
+    gap = (of_targets(logprobs, columns) - columns.sampled_logprobs).abs()
+    return {"entropy": objectives.entropy(logprobs), "logprob_gap": gap}

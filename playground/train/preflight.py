@@ -1,61 +1,72 @@
-"""Using each plug-in once before any training, so that a fault in one does not wait for its stage."""
+"""Checks before any training. Each plug-in is used once, so that a fault in one does not wait for its stage."""
 
 import inspect
 import logging
+from typing import get_args
 
-from playground.agent.episode import Episode
-from playground.agent.hints import hints_for
-from playground.agent.loop import Reply, play
+from playground.agent.episode import Episode, Reply
+from playground.agent.hints import write_hints
+from playground.agent.loop import play
 from playground.agent.rollout import Agent
 from playground.common.errors import InputError
 from playground.config import Config
-from playground.config.plugins import load, load_all
+from playground.config.plugins import load, load_all, versions
 from playground.data.curriculum import open_curriculum
 from playground.data.generated import content
 from playground.data.supply import TaskSupply
-from playground.train.losses import AVERAGED_OVER
-from playground.train.rl import episode_metrics
+from playground.evaluation.caps import warn_of_long_context, warn_of_long_prompts
+from playground.evaluation.metrics import episode_metrics
+from playground.model.architecture import Architecture
+from playground.train.losses import Denominator
 
 log = logging.getLogger(__name__)
 
 STEP_METRICS = ("stage", "step", "loss", "lr", "grad_norm", "seconds", "input_tokens", "max_logit", "expert_load")
+LOSS_METRICS = ("reference_kl", "feedback_kl", "balance_loss", "entropy", "logprob_gap", *get_args(Denominator))
 
 
-def check_names(config: Config) -> None:
-    """A plug-in's loss is logged under its name, so it must not take one of ours."""
-    taken = {*STEP_METRICS, *AVERAGED_OVER, *AVERAGED_OVER.values(), *episode_metrics([Episode("", "", 0, "", [])])}
+def check_plugins(config: Config) -> None:
+    """All of the user's plug-ins load. A loss is logged under its name, so it must not take one of ours."""
+    versions(config)
+    taken = {*STEP_METRICS, *LOSS_METRICS, *episode_metrics([Episode("", "", 0, "", [])])}
     for stage in config.stages:
         for name, loss in load_all(config, f"{stage}.losses").items():
-            if loss.plugin.home and name in taken - {"next_token_loss", "policy_loss"}:
+            if name in taken:
                 raise InputError(f"{stage}.losses: {name} is already the name of a metric. Rename {loss.plugin}.")
 
 
 def check_tasks(config: Config, tasks: TaskSupply) -> None:
+    """The generator is a function of its seed, and its tasks suit the environment."""
     if tasks.training:
-        return
-    if config.generator == "toy":
-        if not tasks.is_coding:
-            log.warning("Your environment will get the toy world's coding tasks. Set `generator` or `rl.tasks`.")
         return
     task = tasks.generate(0, 0)
     if content(task) != content(tasks.generate(0, 0)):
-        raise tasks.generator.fault("gives different tasks for one seed. Draw from Random(seed) alone")
+        raise tasks.generator.error("gives different tasks for one seed. Draw from Random(seed) alone")
     if config.environment == "coding" and not (task.tests or task.fail_to_pass or task.pass_to_pass or task.command):
-        raise tasks.generator.fault("gives tasks with no `tests`. Add some, or set `environment` to your own")
+        raise tasks.generator.error("gives tasks with no `tests`. Add some, or set `environment` to your own")
+    if not tasks.is_coding and tasks.generator.plugin.home is None:
+        log.warning("Your environment will get the built-in generator's coding tasks. Set `generator` or `rl.tasks`.")
     if not config.eval.tasks and len(tasks.held_out) < config.eval.count:
         log.warning("The generator has only %d distinct tasks to hold out.", len(tasks.held_out))
 
 
-def rehearse_rl(agent: Agent, tasks: TaskSupply) -> None:
+def check_agent(agent: Agent, tasks: TaskSupply, architecture: Architecture) -> None:
+    """The caps leave room to play, and RL can learn from an episode."""
+    warn_of_long_prompts(agent, tasks.from_files)
+    warn_of_long_context(agent, architecture)
+    if "rl" in agent.config.stages:
+        dry_run_rl(agent, tasks)
+
+
+def dry_run_rl(agent: Agent, tasks: TaskSupply) -> None:
     """Score, hint at and centre one episode, in which the policy finishes at once."""
     environment, loop = agent.start(open_curriculum(tasks, lambda *_: None).draw(0))
     try:
         inspect.signature(environment.judge).bind("episode")
     except TypeError:
-        raise agent.environment.fault("has a `judge` that does not take the episode") from None
+        raise agent.environment.error("has a `judge` that does not take the episode") from None
     episode = agent.score(play(loop, lambda _: Reply(agent.chat.write(""))), environment)
     if episode.turns:  # or the prompt alone has filled the context
-        for name, writer in load_all(agent.config, "feedback.writers").items():
-            hints_for(episode, name, writer)
+        write_hints(episode, load_all(agent.config, "feedback.writers"))
     size = agent.config.rl.group_size
     load(agent.config, "rl.advantage")([float(i) for i in range(size)], episodes=[episode] * size)

@@ -1,4 +1,4 @@
-"""Next-token training on windows of text."""
+"""Pretraining: next-token prediction on text."""
 
 from random import Random
 from statistics import fmean
@@ -13,6 +13,8 @@ from playground.train.stage import Stage, Work
 
 
 class Pretrain(Stage):
+    """The stage that learns from random windows of the corpus."""
+
     name = "pretrain"
 
     def __init__(self, config: Config, world: World, splits: list[Split]) -> None:
@@ -25,7 +27,7 @@ class Pretrain(Stage):
         return Work([self.window(seed_at(self.config.seed, self.name, step, index)) for index in indices])
 
     def window(self, seed: int) -> Columns:
-        """From a part of the mix that is drawn by weight, at a place that is drawn evenly."""
+        """One sequence, from a part of the mix that is drawn by weight, at a place that is drawn evenly."""
         rng = Random(seed)
         (split,) = rng.choices(self.splits, self.weights)
         start = rng.randrange(max(len(split.train) - self.length, 1))

@@ -1,57 +1,97 @@
-"""Agent RL: play groups of episodes, review them, centre their rewards, hint at their faults, and make columns."""
+"""Agent RL: play each task several times, and make the better episodes of each group more likely.
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean
+An episode's advantage is its reward less its group's mean. Every token that the policy wrote gets it, notes too.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
 
 from playground.agent.episode import Episode
-from playground.agent.hints import WRITERS, HintWriter, hints_for
+from playground.agent.hints import WRITERS, HintWriter, write_hints
 from playground.agent.rollout import Agent
 from playground.common.seeds import seed_at
 from playground.config.plugins import load, load_all
-from playground.data.curriculum import CurriculumState, Played, open_curriculum
+from playground.data.curriculum import CurriculumState, GroupResult, open_curriculum
 from playground.data.supply import TaskSupply
-from playground.factory.deletion import combine
+from playground.evaluation.metrics import episode_metrics
 from playground.model.transformer import Transformer
 from playground.monitor import Monitor
 from playground.parallel.sharding import frozen_copy
 from playground.tasks import Task
 from playground.train.columns import Columns, episode_sequences
-from playground.train.feedback import Teacher, add_targets, find_hinted_turns
+from playground.train.feedback import HintedTurn, Teacher, add_targets, hinted_turns
 from playground.train.stage import Stage, Work
 
-Group = list[Episode]
+Group = list[Episode]  # the episodes of one task
 
 
 class RL(Stage):
+    """The stage that learns from the model's own episodes. Its teacher and reference start as copies of `model`."""
+
     name = "rl"
 
     def __init__(self, agent: Agent, tasks: TaskSupply, model: Transformer, monitor: Monitor | None = None) -> None:
-        """The teacher and the reference start as copies of `model`."""
         super().__init__(agent.config, agent.world, agent.config.rl.temperature)
-        self.agent, self.tasks, self.monitor = agent, tasks, monitor or Monitor(self.config)
+        self.agent, self.tasks = agent, tasks
+        self.monitor = monitor or Monitor(self.config)
         self.writers: dict[str, HintWriter] = {**self.monitor.writers, **load_all(self.config, "feedback.writers")}
         self.advantage = load(self.config, "rl.advantage")
         self.curriculum = open_curriculum(tasks, self._combine)
         self.teacher = self.reference = None
         if self.config.feedback.weight:
-            self.companions["teacher"] = teacher = frozen_copy(model, self.world)
-            self.teacher = Teacher(teacher, agent.chat, self.scorer, self.config.feedback)
+            self.teacher = Teacher(frozen_copy(model, self.world), agent.chat, self.scorer, self.config.feedback)
+            self.frozen_models["teacher"] = self.teacher.model
         if self.config.rl.kl_weight:
-            self.companions["reference"] = self.reference = frozen_copy(model, self.world)
+            self.frozen_models["reference"] = self.reference = frozen_copy(model, self.world)
 
     def work(self, model: Transformer, step: int) -> Work:
+        """One step: collect episodes, write their hints, and turn them into columns."""
         groups = self.play(model, step)
-        set_aside = set(self.world.gather_everywhere([g[0].task_id for g in groups if self.monitor.sets_aside(g)]))
-        kept = [group for group in groups if group[0].task_id not in set_aside]
-        self.curriculum.update(self.world.gather_everywhere([self._result(group) for group in kept]), set_aside)
+        for episode in chain(*groups):
+            write_hints(episode, WRITERS | self.writers)  # the built-in faults are logged even if they are not taught
+        kept = self._update_curriculum(groups)
         sequences = self.sequences(model, kept)
-        logged = self.world.gather([[episode.without_routes() for episode in group] for group in groups])
-        episodes = [episode for group in logged for episode in group]
-        return Work(sequences, self.world.on_first(lambda: self._metrics(episodes)), episodes)
+        logged = list(chain(*self.world.gather([[episode.without_routes() for episode in group] for group in groups])))
+        return Work(sequences, self.world.on_first(lambda: self._metrics(logged)), logged)
+
+    def play(self, model: Transformer, step: int) -> list[Group]:
+        """This rank's groups, scored and reviewed. Where uniform ones are dropped, further rounds replace them."""
+        rl = self.config.rl
+        rounds = 1 + rl.refill_rounds if rl.drop_uniform_groups else 1
+        groups: list[Group] = []
+        wanted = rl.groups
+        for attempt in range(rounds):
+            first = (step * rounds + attempt) * rl.groups
+            groups += self._play_groups(model, self.world.share(range(first, first + wanted)))
+            useful = sum(map(self._is_useful, groups))
+            wanted = rl.groups - int(self.world.sum(torch.tensor(useful)))
+            if not wanted:
+                break
+        return groups
+
+    def sequences(self, model: Transformer, groups: Sequence[Group]) -> list[Columns]:
+        """The columns of every context that has a loss."""
+        hinted = iter(self._teach(model, list(chain(*groups))))
+        sequences = []
+        for group in groups:
+            for episode, advantage in zip(group, self.advantages(group), strict=True):
+                is_trained = self._is_useful(group) and (episode.finished or not self.config.rl.mask_overlong)
+                sequences += self._columns(episode, advantage, next(hinted), is_trained)
+        if self.reference:
+            for sequence, logprobs in zip(sequences, self.scorer.logprobs(self.reference, sequences), strict=True):
+                sequence.reference_logprobs = sequence.spread(logprobs)
+        return sequences
+
+    def advantages(self, group: Group) -> list[float]:
+        """One number for each episode, from `rl.advantage`."""
+        found = self.advantage([episode.reward for episode in group], episodes=group)
+        values = list(found) if isinstance(found, Iterable) else []
+        if len(values) != len(group):
+            raise self.advantage.error(f"gave {found!r:.60}, and not one number for each of {len(group)} rewards")
+        return [self.advantage.number(value) for value in values]
 
     def after_step(self, model: Transformer) -> None:
         if self.teacher:
@@ -63,107 +103,69 @@ class RL(Stage):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.curriculum = open_curriculum(self.tasks, self._combine, CurriculumState.model_validate(state))
 
-    def play(self, model: Transformer, step: int) -> list[Group]:
-        """This rank's groups. Where uniform ones are dropped, further rounds try to replace them."""
-        rl = self.config.rl
-        rounds = 1 + rl.refill_rounds if rl.drop_uniform_groups else 1
-        groups: list[Group] = []
-        wanted = rl.groups
-        for attempt in range(rounds):
-            first = (step * rounds + attempt) * rl.groups
-            draws = self.world.share(range(first, first + wanted))
-            tasks = [task for draw in draws for task in [self.curriculum.draw(draw)] * rl.group_size]
-            seeds = [seed_at(self.config.seed, self.name, draw, i) for draw in draws for i in range(rl.group_size)]
-            episodes = self.agent.rollouts(model, tasks, seeds, rl.temperature)
-            new = [episodes[i : i + rl.group_size] for i in range(0, len(episodes), rl.group_size)]
-            self.monitor.review(new)
-            groups += new
-            wanted = rl.groups - int(self.world.sum(torch.tensor(sum(map(self._counts, groups)))))
-            if not wanted:
-                break
+    def _play_groups(self, model: Transformer, draws: Sequence[int]) -> list[Group]:
+        size = self.config.rl.group_size
+        tasks = [task for task in map(self.curriculum.draw, draws) for _ in range(size)]
+        seeds = [seed_at(self.config.seed, self.name, draw, i) for draw in draws for i in range(size)]
+        episodes = self.agent.rollouts(model, tasks, seeds, self.config.rl.temperature)
+        groups = [episodes[start : start + size] for start in range(0, len(episodes), size)]
+        self.monitor.review(groups)
         return groups
 
-    def sequences(self, model: Transformer, groups: Sequence[Group]) -> list[Columns]:
-        """The columns of every segment that has a loss. Each token of an episode, notes too, gets its advantage."""
-        rl = self.config.rl
-        hinted = find_hinted_turns([e for group in groups for e in group], self.writers)
-        if self.teacher:
-            self.teacher.teach(model, hinted)
-        taught = defaultdict(list)
-        for turn in hinted:
-            taught[id(turn.episode), turn.turn.segment].append((turn.turn.start, turn.targets))
+    def _is_useful(self, group: Group) -> bool:
+        """Whether a group enters the policy loss. Uniform means in outcome: with a length cost, rewards seldom tie."""
+        is_uniform = len(set(map(self.monitor.succeeded, group))) == 1
+        return not (is_uniform and self.config.rl.drop_uniform_groups) and not self.monitor.sets_aside(group)
 
-        sequences = []
-        for group in groups:
-            for episode, advantage in zip(group, self.advantages(group), strict=True):
-                counts = self._counts(group) and (episode.finished or not rl.mask_overlong)
-                for segment, sequence in episode_sequences(episode).items():
-                    self._add_sampling(sequence, episode, segment)
-                    if self.teacher:
-                        add_targets(sequence, taught[id(episode), segment], self.teacher.top_k)
-                    sequence.trained &= counts
-                    if not rl.train_notes:
-                        _leave_out_notes(sequence, episode, segment)
-                    sequence.weights = advantage * sequence.trained.float()
-                    if counts or (sequence.hinted is not None and sequence.hinted.any()):
-                        sequences.append(sequence)
-        if self.reference:
-            for sequence, logprobs in zip(sequences, self.scorer.logprobs(self.reference, sequences), strict=True):
-                sequence.reference_logprobs = sequence.spread(logprobs)
+    def _teach(self, model: Transformer, episodes: list[Episode]) -> list[list[HintedTurn]]:
+        """Each episode's hinted turns, with the teacher's targets."""
+        if not self.teacher:
+            return [[] for _ in episodes]
+        for episode in episodes:
+            write_hints(episode, self.writers)
+        hinted = [hinted_turns(episode, self.writers) for episode in episodes]
+        self.teacher.teach(model, list(chain(*hinted)))
+        return hinted
+
+    def _columns(self, episode: Episode, advantage: float, hinted: list[HintedTurn], is_trained: bool) -> list[Columns]:
+        """One sequence for each of the episode's contexts. One that is not trained may still be taught."""
+        rl, sequences = self.config.rl, []
+        for segment, sequence in episode_sequences(episode).items():
+            turns = [turn for turn in episode.turns if turn.segment == segment]
+            sequence.sampled_logprobs = sequence.spread(
+                torch.tensor([x for turn in turns for x in turn.logprobs or []])
+            )
+            sequence.routes = episode.segments[segment].routes if rl.router_replay else None
+            for turn in turns:
+                if not is_trained or (turn.is_note and not rl.train_notes):
+                    sequence.trained[turn.start - 1 : turn.end - 1] = False
+            sequence.weights = advantage * sequence.trained.float()
+            taught = [(each.turn.start, each.targets) for each in hinted if each.turn.segment == segment]
+            if self.teacher:
+                add_targets(sequence, taught, self.teacher.top_k)
+            if is_trained or taught:
+                sequences.append(sequence)
         return sequences
 
-    def advantages(self, group: Group) -> list[float]:
-        found = self.advantage([episode.reward for episode in group], episodes=group)
-        if len(values := list(found) if isinstance(found, Iterable) else []) != len(group):
-            raise self.advantage.fault(f"gave {found!r:.60}, and not one number for each of {len(group)} rewards")
-        return [self.advantage.number(value) for value in values]
-
-    def _metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
-        metrics = episode_metrics(episodes, {**WRITERS, **self.writers}) | self.monitor.metrics(episodes)
-        return metrics | ({"set_aside": len(ids)} if (ids := self.curriculum.state.set_aside) else {})
-
-    def _result(self, group: Group) -> Played:
-        return Played(self.curriculum.pool_of(group[0]), sum(map(self.monitor.succeeded, group)), len(group))
+    def _update_curriculum(self, groups: list[Group]) -> list[Group]:
+        """Tell the curriculum every rank's results. Returns the groups whose tasks the monitor has not set aside."""
+        flagged = [group[0].task_id for group in groups if self.monitor.sets_aside(group)]
+        set_aside = set(self.world.gather_everywhere(flagged))
+        kept = [group for group in groups if group[0].task_id not in set_aside]
+        results = [
+            GroupResult(self.curriculum.pool_of(group[0]), sum(map(self.monitor.succeeded, group)), len(group))
+            for group in kept
+        ]
+        self.curriculum.update(self.world.gather_everywhere(results), set_aside)
+        return kept
 
     def _combine(self, first: Task, second: Task) -> Task | None:
-        """On one rank, so that a slow test cannot make the ranks disagree."""
-        return self.world.on_first(lambda: combine(first, second, self.agent.grader))
+        """A harder task, made on one rank, so that a slow test cannot make the ranks disagree."""
+        combine = load(self.config, "curriculum.combine")
+        return self.world.on_first(lambda: combine(first, second, grader=self.agent.grader))
 
-    def _counts(self, group: Group) -> bool:
-        # Outcomes, not rewards: with a length cost, rewards seldom tie.
-        is_useful = not self.config.rl.drop_uniform_groups or len(set(map(self.monitor.succeeded, group))) > 1
-        return is_useful and not self.monitor.sets_aside(group)
-
-    def _add_sampling(self, sequence: Columns, episode: Episode, segment: int) -> None:
-        logprobs = [value for turn in episode.turns if turn.segment == segment for value in turn.logprobs or []]
-        sequence.sampled_logprobs = sequence.spread(torch.tensor(logprobs))
-        if self.config.rl.router_replay:
-            sequence.routes = episode.segments[segment].routes
-
-
-def _leave_out_notes(sequence: Columns, episode: Episode, segment: int) -> None:
-    for turn in episode.turns:
-        if turn.is_note and turn.segment == segment:
-            sequence.trained[turn.start - 1 : turn.end - 1] = False
-
-
-def episode_metrics(episodes: Sequence[Episode], writers: Mapping[str, HintWriter] = WRITERS) -> dict[str, float]:
-    """Means over a step's episodes, and over its hinted turns for the teacher's gain."""
-    values: dict[str, list[float]] = defaultdict(list)
-    for episode in episodes:
-        values["reward"].append(episode.reward)
-        values["success"].append(episode.solved)
-        values["bad_tool_rate"].append(episode.called_missing_tool)
-        values["tokens_per_task"].append(episode.sampled_tokens)
-        values["notes_per_task"].append(len(episode.notes))
-        values["difficulty"].append(episode.difficulty)
-        values["overlong"].append(not episode.finished)
-        for name, term in (episode.rewards | (episode.outcome.terms if episode.outcome else {})).items():
-            values[f"reward/{name}"].append(term)
-        for name, writer in writers.items():
-            values[f"faults/{name}"].append(bool(hints_for(episode, name, writer)))
-        for feedback in filter(None, (turn.feedback for turn in episode.turns)):
-            values["teacher_gain"].append(feedback.gain)
-            values[f"teacher_gain/{feedback.writer}"].append(feedback.gain)
-    hardest = {"max_difficulty": max(values["difficulty"])} if episodes else {}
-    return {name: fmean(numbers) for name, numbers in values.items()} | hardest
+    def _metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
+        metrics = episode_metrics(episodes, WRITERS | self.writers) | self.monitor.metrics(episodes)
+        if self.curriculum.state.set_aside:
+            metrics["set_aside"] = len(self.curriculum.state.set_aside)
+        return metrics

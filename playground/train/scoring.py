@@ -20,12 +20,14 @@ Measure = Callable[[Tensor, Columns], Values]  # (N, V) log-probabilities and th
 
 
 def of_targets(distributions: Tensor, columns: Columns) -> Tensor:
-    """(N, V) -> (N,)"""
+    """Each target's own log-probability: (N, V) -> (N,)."""
     return distributions.gather(-1, columns.targets[:, None])[:, 0]
 
 
 @dataclass(frozen=True)
 class Scorer:
+    """Runs a model over sequences in micro-batches, and makes logits only at the tokens that count."""
+
     world: World
     settings: ParallelConfig
     temperature: float = 1.0
@@ -38,17 +40,21 @@ class Scorer:
         """
         batches = pack(context.pool(sequences), self.settings.micro_batch_tokens * context.size, context.chunks)
         missing = int(self.world.max(torch.tensor(len(batches)))) - len(batches)
-        return [batch.map(context.split) for batch in batches + [Columns.empty(context.chunks)] * missing], len(batches)
+        padding = [Columns.empty(context.chunks)] * missing
+        return [batch.map(context.split) for batch in batches + padding], len(batches)
 
     def measure(self, model: Transformer, trace: Trace, batch: Columns, chosen: Tensor, measure: Measure) -> Values:
         """`measure` at the chosen tokens. Their logits exist for one chunk at a time, in the backward pass too."""
 
         def on_chunk(hidden: Tensor, columns: Columns) -> Values:
             logits = model.head(hidden).float()
-            return measure((logits if self.temperature == 1 else logits / self.temperature).log_softmax(-1), columns)
+            if self.temperature != 1:
+                logits = logits / self.temperature
+            return measure(logits.log_softmax(-1), columns)
 
         size = self.settings.logit_tokens
-        hidden, columns = trace.hidden[chosen].split(size), batch.map(lambda column: column[chosen]).split(size)
+        hidden = trace.hidden[chosen].split(size)
+        columns = batch.map(lambda column: column[chosen]).split(size)
         call = partial(checkpoint, on_chunk, use_reentrant=False) if len(hidden) > 1 else on_chunk
         chunks = [call(*chunk) for chunk in zip(hidden, columns, strict=True)]
         return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
@@ -64,7 +70,8 @@ class Scorer:
                 values = model(
                     batch.tokens, batch.positions, batch.segments, read=read if number < filled else lambda _: {}
                 )
-                owners, values = batch.segments[batch.trained].cpu(), {name: v.cpu() for name, v in values.items()}
+                values = {name: value.cpu() for name, value in values.items()}
+                owners = batch.segments[batch.trained].cpu()
                 for index in batch.segments[batch.segments >= 0].unique().tolist():
                     results[index] = {name: value[owners == index] for name, value in values.items()}
         return [results[index] for index in range(len(sequences))]

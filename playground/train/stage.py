@@ -1,4 +1,4 @@
-"""What the training step needs from a stage."""
+"""A stage: what the training step learns from, and at which rate."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -24,17 +24,19 @@ class Work:
 
 
 class Stage(ABC):
+    """A source of sequences for the training step, under the config's section `name`."""
+
     name: ClassVar[StageName]
 
     def __init__(self, config: Config, world: World, temperature: float = 1.0) -> None:
         self.config, self.world = config, world
         self.settings: StageConfig = getattr(config, self.name)
         self.scorer = Scorer(world, config.parallel, temperature)
-        self.companions = nn.ModuleDict()  # models that are checkpointed with the stage, but not trained
+        self.frozen_models = nn.ModuleDict()  # such as the teacher. They are checkpointed with the stage
 
     @abstractmethod
     def work(self, model: Transformer, step: int) -> Work:
-        """A function of the weights, the step and `state_dict` alone, which is what makes resuming exact."""
+        """One step's sequences. They depend on the weights, the step and `state_dict` alone, so resuming is exact."""
 
     def after_step(self, model: Transformer) -> None:  # noqa: B027
         """Called once the weights have moved."""
@@ -45,3 +47,15 @@ class Stage(ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
         pass
+
+
+def learning_rate(stage: StageConfig, step: int) -> float:
+    """The rate at a step: linear warm-up, a plateau, then linear decay towards 0. `step` counts from 0."""
+    rise = (step + 1) / max(stage.warmup * stage.steps, 1)
+    fall = (stage.steps - step) / max(stage.decay * stage.steps, 1)
+    return stage.lr * min(rise, 1.0, fall)
+
+
+def diverged(stage: str, step: int, sign: str) -> FloatingPointError:
+    """The error that ends a run whose numbers are no longer finite."""
+    return FloatingPointError(f"{stage} diverged at step {step}: {sign}. Try a lower {stage}.lr.")

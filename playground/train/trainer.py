@@ -23,6 +23,7 @@ from playground.parallel import World
 def fit(
     module: ComposerModule, callbacks: Sequence[Callback], logger: Logger | None = None, folder: Path | None = None
 ) -> None:
+    """Train `module` through its stage, on the device and the ranks that its world has."""
     keep_freed_memory()
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     with _without_advice(), _interruptible():
@@ -87,7 +88,7 @@ class StageProgress(RichProgressBar):
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """On Ctrl-C, Lightning exits with status 1 and may leave the key switched off. A caller needs the interrupt."""
+    """Lets Ctrl-C reach the caller. Lightning would exit with status 1, and may leave the key switched off."""
     handler = signal.getsignal(signal.SIGINT)
     try:
         yield
@@ -100,7 +101,7 @@ def _interruptible() -> Iterator[None]:
 
 @contextmanager
 def _without_advice() -> Iterator[None]:
-    """Lightning's tips, on dataloader workers and the like, do not apply to a loader of step numbers."""
+    """Hides Lightning's tips on dataloader workers and the like, which do not apply to a loader of step numbers."""
     logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
     level = logger.level
     logger.setLevel(logging.WARNING)

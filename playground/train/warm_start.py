@@ -1,23 +1,24 @@
-"""Next-token training on demonstrations."""
+"""The warm start: next-token prediction on demonstrations, at the turns that the policy wrote."""
 
 from playground.agent.episode import Episode
 from playground.agent.rollout import Agent
 from playground.common.seeds import seed_at
-from playground.data.demonstrations import Demonstrations, ending_in
+from playground.data.demonstrations import Demonstrations
 from playground.data.supply import TaskSupply
 from playground.model.transformer import Transformer
 from playground.train.columns import episode_sequences
 from playground.train.stage import Stage, Work
 
-__all__ = ["WarmStart", "ending_in"]
-
 
 class WarmStart(Stage):
+    """The stage that imitates, so that RL begins with a policy that sometimes succeeds."""
+
     name = "warm_start"
 
     def __init__(self, agent: Agent, tasks: TaskSupply | None = None) -> None:
         super().__init__(agent.config, agent.world)
-        self.agent, self.demonstrations = agent, Demonstrations(agent, tasks or TaskSupply(agent.config))
+        self.agent = agent
+        self.demonstrations = Demonstrations(agent, tasks or TaskSupply(agent.config))
 
     def work(self, model: Transformer, step: int) -> Work:
         indices = self.world.share(range(self.config.warm_start.episodes))

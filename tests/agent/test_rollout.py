@@ -3,8 +3,9 @@ from threading import Event
 import pytest
 import torch
 
-from playground.agent.rollout import SMALL_HIDDEN, Agent, _sparing_cores
+from playground.agent.rollout import Agent
 from playground.model.architecture import Architecture
+from playground.model.kernels.cores import SMALL_HIDDEN, sparing_cores
 from playground.model.transformer import Transformer
 from playground.tasks import Task
 
@@ -22,10 +23,10 @@ def four_threads():
 )
 def test_spared_cores_come_back_even_after_an_error(four_threads, cores, hidden, left):
     model = Transformer(Architecture(vocab_size=8, hidden=hidden, layers=1))
-    with _sparing_cores(cores, model):
+    with sparing_cores(cores, model):
         assert torch.get_num_threads() == left
     assert torch.get_num_threads() == 4
-    with pytest.raises(KeyError), _sparing_cores(cores, model):
+    with pytest.raises(KeyError)(cores, model):
         raise KeyError
     assert torch.get_num_threads() == 4
 

@@ -14,8 +14,8 @@ from playground.common.files import read_text, write_text
 from playground.data.corpus.mix import Corpus
 from playground.data.corpus.sources import read_pieces
 from playground.data.supply import TaskSupply
-from playground.recipe import hash_inputs
 from playground.runs.fingerprint import content_hash, fingerprint, refuse_changes
+from playground.runs.inputs import hash_inputs
 from playground.tasks import Task, apply_patch, load_tasks, read_patch
 from playground.tasks.changes import Change
 from playground.tasks.diff import make_diff

@@ -12,7 +12,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from playground import InputError, load_config, tool_call
-from playground.agent.chat.calls import GRANITE, HERMES, OBJECT, TOY, CallFormat
+from playground.agent.chat.calls import GRANITE, HERMES, OBJECT, TERSE, CallFormat
 from playground.agent.chat.template import ARGUMENTS, CALL_ID, NAME
 from playground.agent.episode import ToolCall
 from playground.agent.remote.calls import calls_in
@@ -46,7 +46,7 @@ def file(tmp_path_factory):
 
 
 KIMI = f"<|call_begin|>{CALL_ID}<|argument_begin|>{ARGUMENTS}<|call_end|>"
-FORMS = st.sampled_from([TOY, HERMES, GRANITE, OBJECT, KIMI]).map(CallFormat)
+FORMS = st.sampled_from([TERSE, HERMES, GRANITE, OBJECT, KIMI]).map(CallFormat)
 JSON_PIECES = [*'{}[]",:\\ \n', "null", "1e999", "\\ud800", '"name"', "</think>", "<tool_call>", "</tool_call>"]
 
 

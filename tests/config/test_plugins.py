@@ -29,8 +29,8 @@ from playground import (
     run,
     tool_call,
 )
+from playground.agent.chat.signatures import tool_schema
 from playground.agent.loop import Reply
-from playground.agent.tools import tool_schema
 from playground.common.errors import Stopped
 from playground.config import dump_config
 from playground.config.plugins import load, load_all, versions

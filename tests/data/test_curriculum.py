@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from playground import InputError, Outcome, Task, launch, load_config, load_episodes, load_metrics, run, toy
 from playground.common.errors import Stopped
-from playground.data.curriculum import CurriculumState, Played, open_curriculum
+from playground.data.curriculum import CurriculumState, GroupResult, open_curriculum
 from playground.data.supply import TaskSupply
 from playground.factory.deletion import combine, make_tasks
 from playground.runs.checkpoint import read_state
@@ -26,13 +26,15 @@ def curriculum(*overrides, state=None, grader=None):
 
 def test_without_it_tasks_come_as_they_always_did():
     off = curriculum(LEVELS)
-    off.update([Played("refactor/3", 99, 99)])
+    off.update([GroupResult("refactor/3", 99, 99)])
     assert [off.draw(i) for i in range(6)] == [off.supply.draw(i) for i in range(6)]
 
 
 def test_a_level_is_drawn_by_its_chance_of_mixed_outcomes():
     selecting = curriculum(LEVELS, "curriculum.mode=select", "rl.group_size=4")
-    selecting.update([Played("refactor/1", 40, 40), Played("refactor/2", 20, 40), Played("refactor/3", 4, 40)])
+    selecting.update(
+        [GroupResult("refactor/1", 40, 40), GroupResult("refactor/2", 20, 40), GroupResult("refactor/3", 4, 40)]
+    )
 
     def mixed(p):  # by listing every group
         return sum(p ** sum(g) * (1 - p) ** (4 - sum(g)) for g in product([0, 1], repeat=4) if 0 < sum(g) < 4)
@@ -48,18 +50,18 @@ def test_a_rate_is_a_mean_at_first_and_then_forgets():
     selecting = curriculum(LEVELS, "curriculum.mode=select", "curriculum.memory=8")
     rates = []
     for solved in (4, 0, 0, 0):
-        selecting.update([Played("refactor/1", solved, 4)])
+        selecting.update([GroupResult("refactor/1", solved, 4)])
         rates.append(selecting.state.records["refactor/1"].rate)
     assert rates == [1, 0.5, 0.25, 0.125]
 
 
 def test_only_mastering_the_hardest_level_opens_the_next():
     creating = curriculum(LEVELS, "curriculum.mode=create")
-    creating.update([Played("refactor/1", 40, 40), Played("refactor/3", 4, 4)])  # too few episodes to tell
-    creating.update([Played("refactor/3", 10, 20)])
+    creating.update([GroupResult("refactor/1", 40, 40), GroupResult("refactor/3", 4, 4)])  # too few episodes to tell
+    creating.update([GroupResult("refactor/3", 10, 20)])
     assert creating.state.hardest == {"refactor": 3}
     for _ in range(20):
-        creating.update([Played(creating.pools()[-1], 40, 40)])
+        creating.update([GroupResult(creating.pools()[-1], 40, 40)])
     assert creating.state.hardest == {"refactor": 15}
     assert max(len(creating.draw(i).solution) for i in range(100)) == 15
 
@@ -99,10 +101,10 @@ def test_mastered_deletions_are_combined_and_come_back_without_running_tests(del
     creating = curriculum(*deletions, grader=toy_grader)
     tasks = creating.supply.training
     assert len(tasks) == 3 and "another repository" in caplog.text  # the fourth holds the held-out feature
-    creating.update([Played(task.id, 2, 8) for task in tasks])
+    creating.update([GroupResult(task.id, 2, 8) for task in tasks])
     assert len(creating.pools()) == 3
     for _ in range(2):
-        creating.update([Played(task.id, 24, 24) for task in tasks])
+        creating.update([GroupResult(task.id, 24, 24) for task in tasks])
     made = [creating.tasks[name] for name in creating.pools()[3:]]
     assert len(made) == 2 and all(task.difficulty > max(t.difficulty for t in tasks) for task in made)
     assert all(len(task.solution) == 2 and toy_grader.grade(task, task.files | task.solution).solved for task in made)

@@ -11,6 +11,7 @@ from enum import Enum
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
+from types import MethodType
 from typing import get_args
 
 import pytest
@@ -19,6 +20,7 @@ from typer.main import get_command
 
 from playground import Config
 from playground.cli import app
+from playground.compat import OldMember
 from playground.compat.table import FORWARDED
 
 HERE = Path(__file__).parent
@@ -78,9 +80,11 @@ def find(name):
     """As `from owner import leaf` does: an attribute before a submodule."""
     owner, _, leaf = name.replace(":", ".").rpartition(".")
     try:
-        return getattr(resolve_name(owner), leaf)
+        found = getattr(holder := resolve_name(owner), leaf)
     except AttributeError:
         return import_module(name)
+    is_method = isinstance(inspect.getattr_static(holder, leaf, None), OldMember) and inspect.isfunction(found)
+    return MethodType(found, holder) if is_method else found  # whatever it calls `self`
 
 
 def current(names):

@@ -253,7 +253,7 @@ def checkpoints(out):
     module, expected = new_module(config, world, None), new_module(config, alone, None)
     for step in range(2):
         state = RunState(architecture=config.model.architecture, stage="rl")
-        wrapped = named_tensors({"model": torch.compile(module.model), **module.companions}, module.optimizer)
+        wrapped = named_tensors({"model": torch.compile(module.model), **module.frozen_models}, module.optimizer)
         save_checkpoint(out / f"rl-{step}", state, wrapped, world)
         for other in (worlds(*LAYOUTS["shards cut through experts"])[1], worlds(Layout(ep=2))[1], alone):
             tensors = training_tensors(loaded := new_module(config, other, None))

@@ -19,10 +19,10 @@ from playground.common.errors import InputError
 from playground.common.files import write_text
 from playground.config import dump_config, load_config
 from playground.evaluation.evaluator import Evaluation
+from playground.evaluation.scores import Proportion, percent
 from playground.report import episode_html, examples, feedback_html, overview, write_report
 from playground.report.drawing import smooth
 from playground.report.results import Results
-from playground.report.scores import Share, percent
 from playground.runs.folder import RunFolder
 
 MARKUP = '<script>alert("x")</script>'
@@ -280,7 +280,7 @@ def test_truncation_is_not_shown_as_a_note():
 
 @pytest.mark.parametrize(("value", "tasks"), [(0, 1), (0, 300), (0.3, 10), (0.85, 200), (1, 7)])
 def test_wilson_bounds_are_where_the_score_test_just_rejects(value, tasks):
-    low, high = Share(value, tasks).interval
+    low, high = Proportion(value, tasks).interval
     assert 0 <= low <= value <= high <= 1
     assert low < high
     for bound in (low, high):

@@ -31,6 +31,7 @@ from playground import cli, recipe
 from playground.module import ComposerModule
 from playground.parallel.launch import accelerate_command, free_port
 from playground.train import callbacks
+from playground.train import run as train_run
 
 SMOKE = Path(__file__).parents[2] / "experiments" / "smoke.yaml"
 SMALL = ["pretrain.steps=6", "warm_start.steps=40", "rl.steps=6", "rl.groups=4", "curriculum.mode=select"]
@@ -60,8 +61,8 @@ def phases():
 
     scores = callbacks.HeldOutScores
     return {
-        (recipe.Run, "__init__"): lambda *_: (START, "loading"),
-        (recipe.Run, "_prepare_folder"): lambda _: (START, "rolling back"),
+        (train_run.Run, "__init__"): lambda *_: (START, "loading"),
+        (train_run, "prepare_folder"): lambda *_: (START, "rolling back"),
         (ComposerModule, "training_step"): lambda module, step: at("step", module, step + 1),
         (callbacks.Logs, "step_ends"): lambda _, m, step, outputs: outputs["episodes"] and at("logs", m, step),
         (callbacks.Checkpoints, "_save"): lambda _, m, step, due: due and at("save", m, step),
@@ -69,7 +70,7 @@ def phases():
         (scores, "stage_begins"): lambda _, m: at("evaluation", m, "before"),
         (scores, "step_ends"): lambda _, m, step, outputs: is_due(m, step) and at("evaluation", m, step),
         (scores, "stage_ends"): lambda _, m: at("evaluation", m, "after"),
-        (recipe, "write_report"): lambda _: ("report", "page"),
+        (train_run, "write_report"): lambda _: ("report", "page"),
     }
 
 

@@ -21,9 +21,11 @@ from torch.distributed.checkpoint import HuggingFaceStorageReader, HuggingFaceSt
 from playground import InputError, load_config, load_model, recipe, run
 from playground.model.sampler import Sampler
 from playground.module import ComposerModule
-from playground.runs import checkpoint, export
+from playground.parallel import World
+from playground.runs import checkpoint, export, inputs, records
 from playground.runs.folder import RunFolder
 from playground.train import callbacks
+from playground.train import run as train_run
 
 from .outcome import assert_all_end, assert_same_run
 
@@ -100,14 +102,14 @@ def test_a_disk_that_fills_at_each_kind_of_write_costs_nothing(playground, argum
     stages = ["pretrain-000003", "warm_start-000002"]
     for full, kept in [
         (full_during(RunFolder, "save_tokenizer", room=2000), []),  # its small files fit, and Rust writes the large one
-        (full_during(recipe, "write_text"), []),  # the config
+        (full_during(records, "write_text"), []),  # the config
         (full_during(RunFolder, "write_episodes"), stages),
-        (full_during(recipe, "save_tasks"), stages),
+        (full_during(records, "save_tasks"), stages),
         (full_during(RunFolder, "add_metrics"), stages),
         (full_during(callbacks, "save_checkpoint", room=50_000), stages),
         (full_during(checkpoint, "write_text"), stages),  # the checkpoint's state
-        (full_during(recipe.Run, "_write_summary"), sorted([*stages, "rl-000002"])),
-        (full_during(recipe, "write_report"), sorted([*stages, "rl-000002"])),
+        (full_during(train_run, "write_summary"), sorted([*stages, "rl-000002"])),
+        (full_during(train_run, "write_report"), sorted([*stages, "rl-000002"])),
     ]:
         with full:
             status, _, err = playground(*arguments, "--out", tmp_path)
@@ -188,7 +190,7 @@ def test_a_damaged_checkpoint_is_never_loaded(straight, tmp_path, damage):
     DAMAGE[damage](folder.saved()[-1])
     with pytest.raises(InputError, match="rl-000002: this checkpoint is damaged"):
         load_model(folder.path)
-    assert folder.last_sound(recipe.World()).name == "warm_start-000002"
+    assert folder.last_sound(World()).name == "warm_start-000002"
 
 
 def test_a_run_goes_back_past_its_damaged_checkpoints(config, straight, tmp_path, caplog):
@@ -259,7 +261,7 @@ def press(times):
 def test_ctrl_c_saves_after_the_step_and_twice_stops_at_once(config, straight, tmp_path):
     stages = ["pretrain-000003", "warm_start-000002"]
     for owner, name, times, kept in [
-        (recipe, "check_vocabulary", 1, []),  # at start-up
+        (inputs, "check_vocabulary", 1, []),  # at start-up
         (ComposerModule, "accumulate_gradients", 1, ["pretrain-000001"]),
         (HuggingFaceStorageReader, "read_data", 1, ["pretrain-000001"]),  # which must not look like damage
         (ComposerModule, "accumulate_gradients", 2, ["pretrain-000001"]),

@@ -11,7 +11,7 @@ from playground.agent.chat.tokenizer import CALL
 from playground.agent.episode import ToolCall
 from playground.common import limits
 
-TOY = f"{CALL}{NAME} {ARGUMENTS}"
+TERSE = f"{CALL}{NAME} {ARGUMENTS}"
 OBJECT = f'{{"name": "{NAME}", "arguments": {ARGUMENTS}}}'
 # For templates that cannot show a call. Granite's asks for the first, and most small models have seen the second.
 GRANITE, HERMES = f"<|tool_call|>[{OBJECT}]", f"<tool_call>\n{OBJECT}\n</tool_call>"
@@ -23,34 +23,43 @@ NOT_PROSE = r"(?! \w)"
 
 
 class CallFormat:
-    """`example` is a call with slots for its name and arguments. Only a turn's first call is read."""
+    """How a model spells a call. `example` is one with slots for its name and arguments, and may pick a subclass.
+
+    Here the name and the arguments stand between tokens of their own, as Kimi and DeepSeek have them.
+    """
+
+    def __new__(cls, example: str = "") -> "CallFormat":
+        is_json = '"name"' in example.partition(NAME)[0]
+        chosen = TerseFormat if example == TERSE else JsonFormat if is_json else CallFormat
+        return super().__new__(chosen if cls is CallFormat else cls)
 
     def __init__(self, example: str) -> None:
         self.example = example
-        before, _, rest = example.partition(NAME)
+        self.before, _, rest = example.partition(NAME)
         self.between, _, self.after = rest.partition(ARGUMENTS)
-        self.is_json = '"name"' in before
-        self.opener = re.split(r"[\[{]", before)[0].strip() if self.is_json else before.strip()
+
+    @property
+    def opener(self) -> str:
+        """What marks the start of a call."""
+        return self.before.strip()
 
     @property
     def usage(self) -> str:
         """The example, as a prompt shows it."""
         return self.example.replace(NAME, "NAME").replace(ARGUMENTS, '{"KEY": "VALUE"}')
 
+    def describe(self, schemas: Sequence[dict[str, Any]]) -> str:
+        """The tools and how to call them, for a template or a server that has no place for tools."""
+        functions = [schema["function"] for schema in schemas]
+        lines = [f"{f['name']}({', '.join(f['parameters']['properties'])}): {f['description']}" for f in functions]
+        return "\n".join(["You have these tools:", *lines, "To call one, reply with:", self.usage])
+
     def fill(self, call: ToolCall) -> tuple[str, dict[str, str]]:
         """The text of a call, and what goes in its slots."""
-        if self.example == TOY and not call.arguments:
-            return f"{CALL}{NAME}", {NAME: call.name}
         return self.example, {NAME: call.name, ARGUMENTS: call.arguments or "{}"}
 
     def read(self, text: str) -> ToolCall | None:
-        if self.example == TOY:
-            call = re.search(rf"{re.escape(CALL)}\s*([^\s{{]*)\s*(.*)", text, re.DOTALL)
-            return ToolCall(call[1], call[2]) if call else None
-        return next(iter(json_calls(text, [self.opener])), None) if self.is_json else self._read_delimited(text)
-
-    def _read_delimited(self, text: str) -> ToolCall | None:
-        """The name and the arguments, between tokens of their own, as Kimi and DeepSeek have them."""
+        """A turn's first call, if it has one."""
         first, last = (re.search(r"<[^<>]+>|```|$", part.strip())[0] for part in (self.opener, self.after))  # type: ignore[index]
         between = _loosely(self.between).replace(":0", r":(?P<number>\d+)")
         pattern = rf"{_loosely(self.opener)}\s*(?P<name>[\w.-]+)\s*{between}\s*(?P<arguments>.*)"
@@ -63,6 +72,28 @@ class CallFormat:
             end = call["arguments"].find(last) if last and last in call["arguments"] else None  # type: ignore[assignment]
         arguments, number = call["arguments"][:end].strip(), call.groupdict().get("number")
         return ToolCall(call["name"], "" if arguments == "{}" else arguments, int(number[:9]) if number else 0)
+
+
+class TerseFormat(CallFormat):
+    """`<|call|>name {…}`, in the tokenizers that we train."""
+
+    def fill(self, call: ToolCall) -> tuple[str, dict[str, str]]:
+        return super().fill(call) if call.arguments else (f"{CALL}{NAME}", {NAME: call.name})
+
+    def read(self, text: str) -> ToolCall | None:
+        call = re.search(rf"{re.escape(CALL)}\s*([^\s{{]*)\s*(.*)", text, re.DOTALL)
+        return ToolCall(call[1], call[2]) if call else None
+
+
+class JsonFormat(CallFormat):
+    """One object with the name and the arguments, as Qwen, Llama and Granite have it."""
+
+    @property
+    def opener(self) -> str:
+        return re.split(r"[\[{]", self.before)[0].strip()
+
+    def read(self, text: str) -> ToolCall | None:
+        return next(iter(json_calls(text, [self.opener])), None)
 
 
 def json_calls(text: str, openers: Sequence[str]) -> list[ToolCall]:

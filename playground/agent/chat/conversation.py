@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,11 +10,11 @@ from jinja2 import TemplateError
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerBase
 
-from playground.agent.chat.calls import GRANITE, HERMES, TOY, CallFormat, call_id
+from playground.agent.chat.calls import GRANITE, HERMES, TERSE, CallFormat, TerseFormat, call_id
+from playground.agent.chat.signatures import tool_schema
 from playground.agent.chat.template import CALL_ID, NAME, SLOT, Template
 from playground.agent.chat.tokenizer import CALL, SMALLEST_VOCABULARY, train_tokenizer
 from playground.agent.episode import ToolCall
-from playground.agent.tools import Tool, tool_schema
 from playground.common.errors import InputError
 
 MARKUP = re.compile(r"<.+>|\[[A-Z_/]+\]")
@@ -59,13 +59,13 @@ class Chat:
             raise InputError(f"The tokenizer's chat template must take {needs}, but it does not. {error}") from None
         self.stop = self._closing[0]
         self.header, self.header_after_tool = self._frame(template.user.header), self._frame(template.tool.header)
-        unspoken = TOY if CALL in self._markup else GRANITE if "<|tool_call|>" in self._markup else HERMES
+        unspoken = TERSE if CALL in self._markup else GRANITE if "<|tool_call|>" in self._markup else HERMES
         self.calls = CallFormat(template.call or unspoken)
 
     @property
-    def is_toy(self) -> bool:
-        """A toy learns its tools by heart, and could not read a description of them."""
-        return self.calls.example == TOY
+    def is_terse(self) -> bool:
+        """Whether this is our own format. Its models learn their tools by heart, and could not read about them."""
+        return isinstance(self.calls, TerseFormat)
 
     def encode(self, text: str) -> list[int]:
         return list((_encode if len(text) <= 256 else _encode.__wrapped__)(self._plain, text))
@@ -73,12 +73,12 @@ class Chat:
     def decode(self, tokens: Sequence[int]) -> str:
         return self._plain.decode(list(tokens), skip_special_tokens=False)
 
-    def opening(self, prompt: str, tools: Mapping[str, Tool] | None = None, system: str | None = None) -> list[int]:
+    def opening(self, prompt: str, tools: Mapping[str, Callable] | None = None, system: str | None = None) -> list[int]:
         """The start of a conversation, up to the end of the user's first message."""
-        schemas = [] if self.is_toy else [tool_schema(name, tool) for name, tool in (tools or {}).items()]
+        schemas = [] if self.is_terse else [tool_schema(name, tool) for name, tool in (tools or {}).items()]
         if (key := repr((system, schemas))) not in self._openings:
             if schemas and not self.template.shows_tools:
-                system, schemas = "\n\n".join(filter(None, [system, self._describe(schemas)])), []
+                system, schemas = "\n\n".join(filter(None, [system, self.calls.describe(schemas)])), []
             elif schemas and system and not self.template.call:  # Granite explains calls only in its default prompt
                 system = f"{system}\n\nTo call a tool, reply with:\n{self.calls.usage}"
             self._openings[key] = self.template.opening(system, schemas)
@@ -122,12 +122,6 @@ class Chat:
                 filled = re.sub("|".join(map(re.escape, slots)), lambda slot: slots[slot[0]], piece) if slots else piece
                 ids += self.encode(filled)
         return ids
-
-    def _describe(self, schemas: list[dict[str, Any]]) -> str:
-        """For a template that has no place for tools."""
-        functions = [schema["function"] for schema in schemas]
-        lines = [f"{f['name']}({', '.join(f['parameters']['properties'])}): {f['description']}" for f in functions]
-        return "\n".join(["You have these tools:", *lines, "To call one, reply with:", self.calls.usage])
 
 
 def byte_chat() -> Chat:

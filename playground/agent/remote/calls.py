@@ -27,7 +27,7 @@ class NativeCall(BaseModel):
     function: Function
 
 
-class Said(BaseModel):
+class AssistantMessage(BaseModel):
     content: str = ""
     refusal: str | None = None
     reasoning_content: str | None = None
@@ -42,7 +42,7 @@ class Said(BaseModel):
 
 
 class Choice(BaseModel):
-    message: Said
+    message: AssistantMessage
     finish_reason: str | None = None
 
 
@@ -51,7 +51,7 @@ class Usage(BaseModel):
     completion_tokens: NonNegativeInt | None = None
 
 
-class Completion(BaseModel):
+class ChatCompletion(BaseModel):
     """The part of a chat completion that we read. The client does not check it, and servers differ."""
 
     choices: list[Choice] = Field(min_length=1)
@@ -60,13 +60,13 @@ class Completion(BaseModel):
 
 @dataclass(frozen=True)
 class Answer:
-    said: Said
+    said: AssistantMessage
     was_cut: bool
     usage: Usage
 
     @classmethod
     def read(cls, body: Any) -> "Answer":
-        completion = Completion.model_validate(body)
+        completion = ChatCompletion.model_validate(body)
         choice = completion.choices[0]
         return cls(choice.message, choice.finish_reason == "length", completion.usage or Usage())
 

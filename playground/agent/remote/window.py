@@ -1,4 +1,4 @@
-"""The agent loop's view for an endpoint: messages in place of token ids, and sizes from the server's own counts."""
+"""The context window of an endpoint: messages in place of token ids, and sizes from the server's own counts."""
 
 import json
 import math
@@ -6,18 +6,20 @@ from collections import deque
 from collections.abc import Callable, Generator, Mapping
 from typing import Any
 
+from playground.agent.chat.signatures import tool_schema
 from playground.agent.episode import Ending, Episode, Fault, Segment, ToolCall, Turn
-from playground.agent.loop import CUT_MARK, FULL_NOTE_REQUEST, NOTE_PREAMBLE, Ended, View
+from playground.agent.loop import Ended
 from playground.agent.remote.calls import IN_TEXT, Answer, Message
 from playground.agent.remote.endpoint import Failure, Question
-from playground.agent.tools import Tool, tool_schema
+from playground.agent.summarization import Stop, drop_oldest_turns
+from playground.agent.tools import Tool
+from playground.agent.window import CUT_MARK, ContextWindow
 from playground.config import Config
 
 BYTES_PER_TOKEN = 3  # a guess, on the safe side for code. It sizes only what the server has not counted yet
-NOTE_MESSAGE = {"role": "user", "content": FULL_NOTE_REQUEST}
 
 
-class RemoteWindow(View[Question, Answer | Failure]):
+class RemoteWindow(ContextWindow[Question, Answer | Failure]):
     """A reply with several calls becomes several turns, with no request between them.
 
     The record and the conversation are redacted. Calls run as they were written.
@@ -29,13 +31,13 @@ class RemoteWindow(View[Question, Answer | Failure]):
         super().__init__(episode, config.agent, tools)
         schemas = [tool_schema(name, tool) for name, tool in tools.items() if config.agent.describe_tools]
         self.schemas, self.redact = schemas if config.remote.native_tools else [], redact
-        described = _describe(schemas) if schemas and not self.schemas else ""
+        described = IN_TEXT.describe(schemas) if schemas and not self.schemas else ""
         self.system = "\n\n".join(filter(None, [config.agent.system, described]))
         self.written: ToolCall | None = None  # the last turn's call
         self.waiting: deque[ToolCall] = deque()  # the last reply's calls that have not run yet
         self.last_was_cut = False
         episode.prompt = redact(episode.prompt)
-        self._restart(episode.prompt)
+        self.restart(episode.prompt)
 
     @property
     def messages(self) -> list[Message]:
@@ -45,28 +47,34 @@ class RemoteWindow(View[Question, Answer | Failure]):
     def size(self) -> int:
         return estimate([self.schemas, self.messages]) + self.correction
 
+    @property
+    def turns_in_view(self) -> int:
+        """While a reply's calls are waiting, there is none that could be summarized or dropped."""
+        return 0 if self.waiting else len(self.exchanges)
+
+    @property
+    def older_turns_size(self) -> int:
+        return estimate(self.exchanges[:-1])
+
     def next_context(self, for_note: bool) -> int:
-        return self.size + (estimate(NOTE_MESSAGE) if for_note else 0)
+        return self.size + (estimate({"role": "user", "content": self.wording.request}) if for_note else 0)
 
     def cap(self, for_note: bool = False) -> Ending | None:
         cap = super().cap(for_note)
         return None if self.waiting and cap != "turn_limit" else cap  # those calls are already written
 
-    def needs_note(self) -> bool:
-        return bool(self.exchanges) and not self.waiting and self.size >= self.config.summarize_at * self.config.context
+    def restart(self, prompt: str) -> None:
+        self.episode.segments.append(Segment([]))
+        self.opening: list[Message] = [{"role": "system", "content": self.system}] if self.system else []
+        self.opening.append({"role": "user", "content": prompt})
+        self.exchanges: list[list[Message]] = []  # each reply in view, with what answered it
+        self.correction = 0  # how far the server's last count was above our estimate
 
-    def ask_for_note(self) -> None:
-        self.exchanges[-1].append(dict(NOTE_MESSAGE))
+    def add_user_message(self, text: str) -> None:
+        self.exchanges[-1].append({"role": "user", "content": text})
 
-    def go_on_from(self, note: str) -> None:
-        self._restart(NOTE_PREAMBLE + note if note.strip() else self.episode.prompt)
-
-    def drop_oldest_turns(self) -> None:
-        before = len(self.exchanges)
-        while self.size >= self.limit and len(self.exchanges) > 1 and not self.waiting:
-            del self.exchanges[0]
-        if len(self.exchanges) < before:
-            self.episode.segments.append(Segment([]))
+    def drop_oldest_turn(self) -> None:
+        del self.exchanges[0]
 
     def take_turn(self, is_note: bool = False) -> Generator[Question, Answer | Failure, Turn]:
         turns, text, read, written = self.episode.turns, "", 0, 0
@@ -81,8 +89,7 @@ class RemoteWindow(View[Question, Answer | Failure]):
         turn = Turn(len(self.episode.segments) - 1, read, read + written, text, is_note=is_note)
         self.written = call = self.waiting.popleft() if self.waiting else None
         turn.call = ToolCall(self.redact(call.name), self.redact(call.arguments)) if call else None
-        turns.append(turn)
-        return turn
+        return self.record(turn)
 
     def run(self, call: ToolCall) -> tuple[str, Fault | None]:
         result, fault = super().run(self.written or call)
@@ -97,23 +104,16 @@ class RemoteWindow(View[Question, Answer | Failure]):
         message = {"role": "user", "content": ""}
         if "tool_calls" in caller:
             message |= {"role": "tool", "tool_call_id": caller["tool_calls"][len(results)]["id"]}
-        older = estimate(self.exchanges[:-1]) if self.config.overflow == "truncate" else 0
-        space = (self.limit - (self.size - older) - estimate(message)) // (1 + len(self.waiting))
+        space = (self.limit + self.overflow.reclaimable(self) - self.size - estimate(message)) // (
+            1 + len(self.waiting)
+        )
         turn.result = message["content"] = _cut(result, space - 1)
         turn.result_tokens = estimate(turn.result)
         exchange.append(message)
 
-    def _restart(self, prompt: str) -> None:
-        self.episode.segments.append(Segment([]))
-        self.opening: list[Message] = [{"role": "system", "content": self.system}] if self.system else []
-        self.opening.append({"role": "user", "content": prompt})
-        self.exchanges: list[list[Message]] = []  # each reply in view, with what answered it
-        self.correction = 0  # how far the server's last count was above our estimate
-
     def _ask(self, is_note: bool) -> Generator[Question, Answer | Failure, Answer]:
         while True:
-            end = self.limit if self.exchanges and not is_note else self.config.context
-            room = self.room(end - self.size + self.config.max_turn_tokens * (self.config.overflow == "truncate"))
+            room = self.max_tokens(is_note)
             reply = yield Question(_joined(self.messages), self.schemas, room, is_note, len(self.episode.turns))
             if isinstance(reply, Answer):
                 return reply
@@ -126,8 +126,8 @@ class RemoteWindow(View[Question, Answer | Failure]):
         """The server has less room than we thought. It is too late for a note, so the oldest turns have to go."""
         caps = {"context": context, "max_turn_tokens": min(self.config.max_turn_tokens, context // 4)}
         self.config = self.config.model_copy(update=caps)
-        if self.config.overflow != "stop":
-            self.drop_oldest_turns()
+        if not isinstance(self.overflow, Stop):
+            drop_oldest_turns(self)
             results = self.exchanges[-1][1:] if self.exchanges else []
             if results and (excess := self.size - round(self.config.summarize_at * context)) > 0:
                 longest = max(results, key=estimate)
@@ -157,8 +157,3 @@ def _joined(messages: list[Message]) -> list[Message]:
             message = message | {"content": f"{joined.pop()['content']}\n\n{message['content']}"}
         joined.append(message)
     return joined
-
-
-def _describe(schemas: list[Message]) -> str:
-    tools = (json.dumps(schema["function"]) for schema in schemas)
-    return "\n".join(["You have these tools:", *tools, "To call one, reply with:", IN_TEXT.usage])

@@ -17,11 +17,11 @@ class Loaded:
     """A plug-in with its arguments bound. Call it with all that its kind offers, and it gets what it asks for."""
 
     def __init__(self, key: str, plugin: Plugin, config: Config | None = None) -> None:
-        self.key, self.plugin, self.kind = key, plugin, KINDS[key]
+        self.key, self.plugin, self.kind, self.config = key, plugin, KINDS[key], config
         self.name = plugin.label
         self.target = found = find(key, plugin)
         if not callable(found) and self.kind.arguments:
-            raise self.fault(f"is a {type(found).__name__}, which cannot be called")
+            raise self.error(f"is a {type(found).__name__}, which cannot be called")
         self.function: Callable[..., Any] = found if callable(found) else lambda: found  # such as a Callback
 
         signature, self.arguments = inspect.signature(self.function), plugin.arguments
@@ -33,23 +33,24 @@ class Loaded:
         try:
             bind(*self.kind.arguments, **self.arguments, **dict.fromkeys(self.wants))
         except TypeError as error:
-            raise self.fault(f"takes ({', '.join(signature.parameters)}): {error}") from None
+            raise self.error(f"takes ({', '.join(signature.parameters)}): {error}") from None
         for role, parameter in zip(self.kind.arguments, signature.parameters.values(), strict=False):
             if parameter.name != role and _is_for_something_else(parameter, role):
-                raise self.fault(f"would get the {role} as `{parameter.name}`. Put `{role}` before that")
+                raise self.error(f"would get the {role} as `{parameter.name}`. Put `{role}` before that")
 
     def __call__(self, *arguments: Any, **offers: Any) -> Any:
+        wanted = {name: value for name, value in offers.items() if name in self.wants}
         try:
-            return self.function(*arguments, **self.arguments, **{name: offers[name] for name in self.wants})
+            return self.function(*arguments, **self.arguments, **wanted)
         except Exception as error:
             if self.plugin.home and not isinstance(error, InputError):
                 error.add_note(f"This came from the plug-in {self.plugin}, under {self.key}.")
             raise
 
     def attribute(self, name: str) -> Any:
-        """Such as a writer's `lessons`, bound to those of the plug-in's arguments that it asks for. None if absent."""
+        """What the plug-in declares under `name`, or None. A function gets any of its arguments, and `config`."""
         target: Any = self.target
-        arguments = self.arguments
+        arguments = {"config": self.config} | self.arguments
         while isinstance(target, partial) and not hasattr(target, name):
             target, arguments = target.func, {**target.keywords, **arguments}
         if not callable(found := getattr(target, name, None)):
@@ -60,9 +61,9 @@ class Loaded:
         """Something that the plug-in returned, which has to be a finite number."""
         if hasattr(value, "__float__") and math.isfinite(value):
             return float(value)
-        raise self.fault(f"gave {value!r:.60}, where a finite number belongs")
+        raise self.error(f"gave {value!r:.60}, where a finite number belongs")
 
-    def fault(self, problem: str) -> InputError:
+    def error(self, problem: str) -> InputError:
         kind = self.kind
         usage = f"{self.name}({', '.join(kind.arguments)}) -> {kind.returns}"
         extras = ", ".join([*kind.offers, "config"])
@@ -106,10 +107,23 @@ def load_all(config: Config, key: str) -> dict[str, Loaded]:
     return plugins
 
 
+def load_function(config: Config, key: str, function: Callable[..., Any]) -> Loaded:
+    """A function of ours that no config names, bound as a plug-in under `key` would be."""
+    return Loaded(key, Plugin.of(function), config)
+
+
+def built_ins(config: Config, key: str) -> list[Loaded]:
+    """All of ours for a key, whatever the config chooses."""
+    return [Loaded(key, Plugin(name), config) for name in KINDS[key].built_in]
+
+
 def versions(config: Config) -> dict[str, Any]:
-    """Load every plug-in, so that a fault in one shows before any training. Returns each key's `version`s."""
+    """Each key's `version`s. It loads the user's plug-ins, so that a fault in one shows before any training."""
     values = {}
     for key in KINDS:
-        found = [loaded.version for loaded in load_all(config, key).values()]
+        if all(isinstance(plugin, str) and plugin in KINDS[key].built_in for plugin in named(config, key)):
+            found = list(map(str, named(config, key)))  # ours are imported only once they are used
+        else:
+            found = [loaded.version for loaded in load_all(config, key).values()]
         values[key] = found[0] if isinstance(reduce(getattr, key.split("."), config), str) else found
     return values

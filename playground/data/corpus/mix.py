@@ -14,8 +14,8 @@ from playground.common.errors import InputError
 from playground.config.schema import Config, CorpusPart
 from playground.data.corpus.shards import INDEX, Tokens, encode, open_shards, spill
 from playground.data.corpus.sources import Piece, in_parts, read_pieces
+from playground.data.generator import default_text
 from playground.runs.models import read_tokenizer
-from playground.toy.text import source_files
 
 
 @dataclass(frozen=True)
@@ -81,9 +81,8 @@ class Corpus:
         self.settings = settings = config.pretrain
         self.parts: list[tuple[str, float, Text | Shards]] = []
         if settings.corpus is None:
-            self.parts.append(
-                ("the toy corpus", 1.0, Text(map(Piece, source_files(config.seed)), settings.val_fraction))
-            )
+            text = Text(map(Piece, default_text(config)), settings.val_fraction)
+            self.parts.append(("the generator's text", 1.0, text))
         for part in [CorpusPart(path=settings.corpus)] if isinstance(settings.corpus, Path) else settings.corpus or []:
             self.parts.append((str(part.path), part.weight, _open(part.path, settings.val_fraction)))
 

@@ -12,10 +12,12 @@ from hypothesis import strategies as st
 
 from playground import InputError
 from playground.agent.chat import Chat, tool_call
+from playground.agent.chat.signatures import tool_schema
 from playground.agent.chat.template import OPTIONS
 from playground.agent.chat.tokenizer import SMALLEST_VOCABULARY, train_tokenizer
-from playground.agent.loop import FULL_NOTE_REQUEST, Reply
-from playground.agent.tools import finish, tool_schema
+from playground.agent.loop import Reply
+from playground.agent.summarization import FULL_WORDING
+from playground.agent.tools import finish
 from playground.toy import make_task
 from playground.train.columns import episode_sequences
 
@@ -138,7 +140,7 @@ def test_a_note_is_asked_for_and_is_all_that_stays(make_agent, chats, name):
     limits = f"agent.context={context}", f"agent.summarize_at={(opening + 100) / context}"
     episode, _ = played(make_agent, chat, [READ, READ, READ, "Done"], *limits)
     note = next(turn for turn in episode.turns if turn.is_note)
-    assert FULL_NOTE_REQUEST in chat.decode(episode.context(note))
+    assert FULL_WORDING.request in chat.decode(episode.context(note))
     after = chat.decode(episode.segments[1].tokens)
     assert "My note" in after and "Read a text file." in after and TASK.prompt not in after
     assert episode.finished

@@ -8,10 +8,12 @@ import time
 import pytest
 
 from playground import InputError, load_config, tool_call
-from playground.agent.loop import CUT_MARK, FULL_NOTE_REQUEST
 from playground.agent.remote.calls import calls_in
+from playground.agent.summarization import FULL_WORDING
+from playground.agent.window import CUT_MARK
 from playground.data.script import Script, Step
-from playground.evaluation.players import open_player, roomy_defaults
+from playground.evaluation.caps import default_caps
+from playground.evaluation.players import open_player
 
 KEY = "sk-test/0123456789abcdef"
 READ, LONG = ("read", {"path": "calc.py"}), ("read", {"path": "long.txt"})
@@ -26,7 +28,7 @@ def error(status, message, headers=SOON):
 @pytest.fixture
 def player(mock, toy_grader):
     def opened(*overrides):
-        config = load_config(None, [*roomy_defaults(None), f"remote.url={mock.url}", "remote.retries=1", *overrides])
+        config = load_config(None, [*default_caps(None), f"remote.url={mock.url}", "remote.retries=1", *overrides])
         return open_player("big", config, toy_grader)
 
     return opened
@@ -164,7 +166,7 @@ def reads_on(mock, limit=10**9):
     def answer(request):
         if mock.count(request) + request["max_tokens"] > limit:
             return 400, {"detail": f"This model's maximum context length is {limit} tokens."}, {}
-        return "My note." if request["messages"][-1]["content"] == FULL_NOTE_REQUEST else next(replies)
+        return "My note." if request["messages"][-1]["content"] == FULL_WORDING.request else next(replies)
 
     mock.answer = answer
 

@@ -11,8 +11,8 @@ from playground import InputError, load_config, load_model, load_tokenizer, open
 from playground.agent.chat.tokenizer import train_tokenizer
 from playground.cli import main
 from playground.config import dump_config
-from playground.recipe import _warn_of_ignored_keys
 from playground.runs.export import export_model
+from playground.runs.inputs import _warn_of_ignored_keys
 
 TEXT = "def add(x):\n    return x + 12\n"
 GROUPED = "attention: grouped, kv_heads: 2, router: softmax, shared_experts: 0, routed_scale: 1"

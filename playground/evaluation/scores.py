@@ -5,7 +5,6 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from playground.evaluation.estimates import Z_95 as Z_95
 from playground.evaluation.estimates import wilson
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -18,7 +17,7 @@ def percent(value: float) -> str:
 
 
 @dataclass(frozen=True)
-class Share:
+class Proportion:
     """A share of some tasks."""
 
     value: float
@@ -37,6 +36,8 @@ class Estimate(BaseModel):
 
 
 class Scores(BaseModel):
+    """One evaluation. docs/runs.md says what each measure means."""
+
     success: Rate | None = None
     success_greedy: Rate | None = None
     long_task_success: Rate | None = None
@@ -51,10 +52,12 @@ class Scores(BaseModel):
     endpoint_errors: NonNegativeInt = 0
     families: dict[str, "Scores"] = {}
 
-    def share(self, measure: str) -> Share | None:
+    def share(self, measure: str) -> Proportion | None:
         value, tasks = getattr(self, measure), self.long_tasks if measure == "long_task_success" else self.tasks
         estimate = self.pass_at_k.get("1") if measure == "success" else None
-        return Share(value, tasks, estimate.interval if estimate else None) if value is not None and tasks else None
+        return (
+            Proportion(value, tasks, estimate.interval if estimate else None) if value is not None and tasks else None
+        )
 
 
 class Evaluations(BaseModel):

@@ -1,0 +1,121 @@
+"""Released functions and methods that the package no longer uses, in terms of what has replaced them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from playground.agent import summarization
+from playground.agent.episode import Episode
+from playground.agent.hints import WRITERS, HintWriter, write_hints
+from playground.agent.rollout import uses_grader
+from playground.config import Config
+from playground.config.plugins import Loaded, load, load_all, load_function
+from playground.data.generator import level_in_turn
+from playground.recipe import build_stage
+from playground.tasks import Task
+from playground.toy import make_task
+from playground.train.columns import Columns
+from playground.train.feedback import HintedTurn, feedback_kl, hinted_turns
+from playground.train.losses import Term, reference_kl, sampling_diagnostics
+
+Scores = dict[str, Any]
+Lessons = Callable[..., Any]
+IDLE = -1
+
+# Notes
+
+NOTE_REQUEST = summarization.TERSE_WORDING.request
+FULL_NOTE_REQUEST, NOTE_PREAMBLE = summarization.FULL_WORDING
+NOTE_MESSAGE = {"role": "user", "content": FULL_NOTE_REQUEST}
+
+
+def needs_note(self: Any) -> bool:
+    return getattr(self.overflow, "is_due", summarization.Summarize().is_due)(self)
+
+
+def ask_for_note(self: Any) -> None:
+    self.add_user_message(self.wording.request)
+
+
+def go_on_from(self: Any, note: str) -> None:
+    self.restart(summarization.Summarize().prompt_after(note, self))
+
+
+def drop_oldest_turns(self: Any) -> None:
+    summarization.drop_oldest_turns(self)
+
+
+def room(self: Any, free: int) -> int:
+    return min(self.config.max_turn_tokens, self.tokens_left, max(free, 1))
+
+
+def add(self: Any, tokens: list[int]) -> None:
+    self.tokens.extend(tokens)
+
+
+# The agent and the toy
+
+agent_uses_grader = property(lambda self: uses_grader(self.config))
+agent_demonstrates = property(lambda self: demonstrates(self.config))
+
+
+def demonstrates(config: Config) -> bool:
+    return load(config, "environment").attribute("demonstrate") is not None
+
+
+def has_toy_script(config: Config) -> bool:
+    is_scripted = not (demonstrates(config) or config.warm_start.demonstrations)
+    return config.generator == "toy" and uses_grader(config) and is_scripted
+
+
+def generate(seed: int, index: int, config: Config) -> Task:
+    return make_task(*level_in_turn(config.toy.levels, index), seed)
+
+
+# Training
+
+AVERAGED_OVER = dict.fromkeys(("next_token_loss", "policy_loss", "reference_kl", "entropy", "logprob_gap"), "tokens")
+AVERAGED_OVER |= {"feedback_kl": "hinted_tokens", "balance_loss": "sequences"}
+
+
+def loss_weights(config: Config) -> dict[str, float]:
+    kl, feedback, balance = config.rl.kl_weight, config.feedback.weight, config.balance.loss_weight
+    return dict(next_token_loss=1.0, policy_loss=1.0, reference_kl=kl, feedback_kl=feedback, balance_loss=balance)  # noqa: C408
+
+
+def at_trained_tokens(
+    distributions: Tensor, columns: Columns, config: Config, losses: Mapping[str, Loaded] | None = None
+) -> dict[str, Tensor]:
+    key = "pretrain.losses" if columns.sampled_logprobs is None else "rl.losses"
+    functions = {**(load_all(config, key) if losses is None else losses)}
+    functions["reference_kl"] = load_function(config, key, reference_kl)
+    terms = {name: Term.of(function) for name, function in functions.items()}
+    values = {name: term.at_tokens(distributions, columns) for name, term in terms.items() if term.applies_to(columns)}
+    return values | sampling_diagnostics(distributions, columns)
+
+
+def at_hinted_tokens(distributions: Tensor, columns: Columns) -> dict[str, Tensor]:
+    return {"feedback_kl": feedback_kl(distributions, columns)}
+
+
+def find_hinted_turns(
+    episodes: Sequence[Episode], writers: Mapping[str, HintWriter] | Sequence[str]
+) -> list[HintedTurn]:
+    writers = writers if isinstance(writers, Mapping) else {name: WRITERS[name] for name in writers}
+    found = []
+    for episode in episodes:
+        episode.hints = {}
+        write_hints(episode, writers)
+        found += hinted_turns(episode, writers)
+    return found
+
+
+def finish(self: Any, started: float, report: bool = True, after_stage: Any = None) -> dict[str, Any]:
+    with self.begun(started):
+        for name in self.config.stages:
+            if not self.has_finished(name):
+                self.train(build_stage(name, self))
+            if after_stage:
+                after_stage(name)
+        return self.conclude(report)

@@ -1,0 +1,41 @@
+"""A warning, while RL runs, of hints that teach nothing."""
+
+import logging
+from collections import defaultdict
+from statistics import fmean
+from typing import Any
+
+from lightning import Callback, Trainer
+
+log = logging.getLogger(__name__)
+
+LOW_GAIN, ENOUGH_HINTS = 0.2, 8  # nats, and how many hints it takes to tell
+
+
+class LowGainWarning(Callback):
+    """Says once for each writer when its hints do not move the teacher, since they then teach nothing."""
+
+    def __init__(self) -> None:
+        self.gains: dict[str, list[float]] = defaultdict(list)
+        self.judged: set[str] = set()
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
+        for episode in outputs["episodes"]:
+            for feedback in (turn.feedback for turn in episode.turns):
+                if feedback and feedback.writer not in self.judged:
+                    self.gains[feedback.writer].append(feedback.gain)
+        self._judge(at_least=ENOUGH_HINTS)
+
+    def on_train_end(self, *_: Any) -> None:
+        self._judge(at_least=1)
+
+    def _judge(self, at_least: int) -> None:
+        for writer in [writer for writer, gains in self.gains.items() if len(gains) >= at_least]:
+            self.judged.add(writer)
+            if fmean(gains := self.gains.pop(writer)) < LOW_GAIN:
+                log.warning(
+                    "The teacher's gain from %s is near zero or below (%+.2f nats over %d hints), so its hints teach "
+                    "little. A small model follows only the kinds of hint that it has been shown: give the writer "
+                    "`lessons` and train the warm start with them (docs/extending.md). Try wordings with `probe`.",
+                    *(writer, fmean(gains), len(gains)),
+                )

@@ -1,0 +1,31 @@
+"""What a step of RL logs about its episodes."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from playground.agent.episode import Episode
+from playground.agent.hints import WRITERS, HintWriter, hints_for
+
+
+def episode_metrics(episodes: Sequence[Episode], writers: Mapping[str, HintWriter] = WRITERS) -> dict[str, float]:
+    """Means over a step's episodes, and over its hinted turns for the teacher's gain."""
+    values: dict[str, list[float]] = defaultdict(list)
+    for episode in episodes:
+        values["reward"].append(episode.reward)
+        values["success"].append(episode.solved)
+        values["bad_tool_rate"].append(episode.called_missing_tool)
+        values["tokens_per_task"].append(episode.sampled_tokens)
+        values["notes_per_task"].append(len(episode.notes))
+        values["difficulty"].append(episode.difficulty)
+        values["overlong"].append(not episode.finished)
+        for name, term in (episode.rewards | (episode.outcome.terms if episode.outcome else {})).items():
+            values[f"reward/{name}"].append(term)
+        for name, writer in writers.items():
+            hints = episode.hints[name] if name in episode.hints else hints_for(episode, name, writer)
+            values[f"faults/{name}"].append(bool(hints))
+        for feedback in filter(None, (turn.feedback for turn in episode.turns)):
+            values["teacher_gain"].append(feedback.gain)
+            values[f"teacher_gain/{feedback.writer}"].append(feedback.gain)
+    hardest = {"max_difficulty": max(values["difficulty"])} if episodes else {}
+    return {name: fmean(numbers) for name, numbers in values.items()} | hardest

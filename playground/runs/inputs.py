@@ -1,0 +1,81 @@
+"""What a run makes of its inputs before it trains: the config that it records, their hashes, and its tokenizer."""
+
+import logging
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedTokenizerBase
+
+from playground.agent.chat import byte_chat
+from playground.agent.chat.tokenizer import train_tokenizer
+from playground.agent.rollout import Agent
+from playground.common.files import read_text
+from playground.common.json_lines import tidied
+from playground.config import Config, plugins
+from playground.config.schema import TOY_MODEL, ModelConfig
+from playground.data.corpus.mix import Corpus
+from playground.data.demonstrations import generator_demonstrates, transcripts
+from playground.data.supply import TaskSupply
+from playground.model.architecture import Architecture
+from playground.parallel import World
+from playground.runs.fingerprint import content_hash, tasks_hash
+from playground.runs.models import check_vocabulary, load_tokenizer
+from playground.tasks import Grader
+
+log = logging.getLogger(__name__)
+
+
+def resolve_config(config: Config, architecture: Architecture, world: World) -> Config:
+    """The config with the precision that `auto` stands for, and with the architecture of `model.source`."""
+    resolved: dict[str, Any] = {"precision": world.precision}
+    if config.model.source:
+        resolved["model"] = ModelConfig(source=config.model.source, **architecture.model_dump())
+        _warn_of_ignored_keys(config.model, architecture)
+    return config.model_copy(update=resolved)
+
+
+def hash_inputs(config: Config, corpus: Corpus, tasks: TaskSupply) -> dict[str, Any]:
+    """What stands in a fingerprint for each key that names a file or a plug-in."""
+    contents = plugins.versions(config)
+    writers = plugins.load_all(config, "feedback.writers").values()
+    contents["warm_start.lesson_writers"] = [each.version for each in writers if each.attribute("lessons")]
+    if config.pretrain.corpus or (tasks.generator.plugin.home and tasks.generator.attribute("text")):
+        contents["pretrain.corpus"] = content_hash(corpus.content())
+    if config.warm_start.demonstrations:
+        text = read_text(config.warm_start.demonstrations, "episode file")
+        contents["warm_start.demonstrations"] = content_hash([tidied(text)])
+        contents["earlier.warm_start.demonstrations"] = content_hash([text])  # what earlier releases stored
+    if config.rl.tasks:
+        contents["rl.tasks"] = tasks_hash(tasks.training)
+    if config.eval.tasks:
+        contents["eval.tasks"] = tasks_hash(tasks.held_out)
+    return contents
+
+
+def tokenizer_for(
+    start: str | Path | None,
+    architecture: Architecture,
+    corpus: Corpus,
+    tasks: TaskSupply,
+    grader: Grader,
+    world: World,
+) -> PreTrainedTokenizerBase:
+    """That of the model to `start` from, or of the corpus's shards, or else a new one, trained on the run's text."""
+    config = tasks.config
+
+    def train() -> PreTrainedTokenizerBase:
+        # With the generator's demonstrations, a run has the same tokenizer whether or not it pretrains.
+        text = corpus.training_text() if "pretrain" in config.stages or generator_demonstrates(config) else []
+        episodes = transcripts(Agent(config, byte_chat(), grader), tasks)
+        return train_tokenizer(chain(text, episodes), config.model.vocab_size)
+
+    tokenizer = load_tokenizer(start) if start else corpus.tokenizer or world.on_first(train)
+    check_vocabulary(architecture, tokenizer, start or "model.vocab_size")
+    return tokenizer
+
+
+def _warn_of_ignored_keys(asked: ModelConfig, source: Architecture) -> None:
+    chosen = asked.model_fields_set | {key for key, value in asked if value != getattr(TOY_MODEL, key)}
+    if keys := [key for key, value in source if key in chosen and getattr(asked, key) != value]:
+        log.warning("model.source fixes the architecture, so these have no effect: model.%s", ", model.".join(keys))

@@ -1,0 +1,52 @@
+"""What a run writes to its folder as it begins and as it ends."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedTokenizerBase
+
+from playground.common.files import write_text
+from playground.config import dump_config
+from playground.config.schema import Config
+from playground.data.supply import TaskSupply
+from playground.parallel import World
+from playground.runs.checkpoint import RunState
+from playground.runs.folder import FORMAT, RunFolder
+from playground.tasks import save_tasks
+
+log = logging.getLogger(__name__)
+
+
+def prepare_folder(
+    folder: RunFolder,
+    checkpoint: Path | None,
+    state: RunState,
+    config: Config,
+    tokenizer: PreTrainedTokenizerBase,
+    tasks: TaskSupply,
+) -> None:
+    """Drop what was logged after `checkpoint`, and store what is needed to open the run."""
+    if checkpoint:
+        folder.set_aside_after(checkpoint)
+        log.info("Resuming from %s", checkpoint)
+    else:
+        folder.save_tokenizer(tokenizer)
+    folder.roll_back(state)
+    write_text(folder.config, dump_config(config))
+    if "rl" not in state.fingerprints:
+        save_tasks(tasks.held_out, folder.held_out)
+
+
+def write_summary(folder: RunFolder, state: RunState, world: World, tasks: TaskSupply) -> dict[str, Any]:
+    summary = {
+        "format": FORMAT,
+        "seconds": state.seconds,
+        "world_size": world.size,
+        "pretrain": {"val_loss": None, "train_seconds": None},
+        "eval": {"before_rl": None, "after_rl": None},
+        "trained_on_eval_tasks": tasks.overlaps,
+    } | state.results
+    write_text(folder.summary, json.dumps(summary, indent=2) + "\n")
+    return summary

@@ -1,0 +1,154 @@
+"""A run in progress: its inputs, its model and its folder. `recipe.py` takes it through the stages."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback
+from lightning.pytorch.loggers import Logger
+
+from playground.agent.chat import Chat
+from playground.agent.rollout import Agent
+from playground.config import Config
+from playground.config.schema import StageName
+from playground.data.corpus.mix import Corpus
+from playground.data.supply import TaskSupply
+from playground.evaluation.consent import grader_for_run
+from playground.evaluation.evaluator import Evaluator
+from playground.evaluation.low_gain import LowGainWarning
+from playground.module import ComposerModule
+from playground.monitor import Monitor, open_reviewer
+from playground.monitor.alarm import HackAlarm
+from playground.parallel import World
+from playground.parallel.layout import check_layout
+from playground.parallel.sharding import empty_model
+from playground.report import write_report
+from playground.runs.checkpoint import RunState, load_tensors, named_tensors, read_state
+from playground.runs.fingerprint import fingerprint, refuse_changes
+from playground.runs.folder import RunFolder
+from playground.runs.inputs import hash_inputs, resolve_config, tokenizer_for
+from playground.runs.listeners import open_callbacks, open_logger
+from playground.runs.models import Source
+from playground.runs.records import prepare_folder, write_summary
+from playground.tasks import Grader
+from playground.train import callbacks, preflight
+from playground.train.stage import Stage
+from playground.train.trainer import fit
+from playground.train.warm_start import WarmStart
+
+
+@contextmanager
+def open_run(config: Config, out: str | Path) -> Iterator["Run"]:
+    """The run in the folder `out`, new or resumed, with that folder claimed and its sandbox open."""
+    started = time.monotonic()
+    preflight.check_plugins(config)
+    world, corpus, tasks = World.launched(config), Corpus(config), TaskSupply(config)
+    preflight.check_tasks(config, tasks)
+    folder = RunFolder(out)
+    with grader_for_run(tasks) as grader, ExitStack() as stack:
+        world.on_first(lambda: stack.enter_context(folder.claimed()))
+        try:
+            with Run(config, folder, world, corpus, tasks, grader).begun(started) as run:
+                yield run
+        except FloatingPointError as error:
+            if saved := folder.saved():  # resuming would only diverge again, and a saved stage refuses another rate
+                cure = f"to start from its weights, pass model.source={saved[-1]} and a new --out"
+                raise FloatingPointError(f"{error} The last checkpoint is kept: {cure}.") from None
+            raise
+
+
+class Run:
+    """What the stages share. Every rank has one. The first alone writes to the folder, checkpoint shards aside."""
+
+    def __init__(
+        self, config: Config, folder: RunFolder, world: World, corpus: Corpus, tasks: TaskSupply, grader: Grader
+    ) -> None:
+        """Everything that can refuse the run happens here, before the folder is touched."""
+        self.folder, self.world, self.corpus, self.tasks, self.grader = folder, world, corpus, tasks, grader
+        self.checkpoint = folder.last_sound(world)
+        start = self.checkpoint or config.model.source
+        architecture = Source.find(start).architecture() if start else config.model.architecture
+        self.config = resolve_config(config, architecture, world)
+
+        self.contents = hash_inputs(self.config, corpus, tasks)
+        self.state = RunState(architecture=architecture, stage=config.stages[0])
+        if self.checkpoint:
+            self.state = read_state(self.checkpoint)
+            refuse_changes(self.state.fingerprints, self.config, self.contents, str(folder.path))
+        check_layout(config, world.size, architecture)
+
+        self.tokenizer = tokenizer_for(start, architecture, corpus, tasks, grader, world)
+        self.splits = corpus.splits(self.tokenizer) if "pretrain" in config.stages else []
+        if {"warm_start", "rl"} & set(config.stages):
+            preflight.check_agent(self.agent, tasks, architecture)
+        if "warm_start" in config.stages:
+            self.warm_start.demonstration(config.seed)
+        self.monitor = Monitor(self.config, open_reviewer(self.config, world)) if "rl" in config.stages else None
+        self.callbacks = open_callbacks(config, folder, self.state)
+        self.logger: Logger | None = None
+
+        self.model = empty_model(architecture, world)
+        if self.checkpoint:
+            load_tensors(self.checkpoint, named_tensors({"model": self.model}))
+        elif start:
+            Source.find(start).fill(self.model, world)
+        else:
+            self.model.init_weights(config.seed)
+
+    @cached_property
+    def agent(self) -> Agent:
+        return Agent(self.config, Chat(self.tokenizer), self.grader, self.world)
+
+    @cached_property
+    def warm_start(self) -> WarmStart:
+        return WarmStart(self.agent, self.tasks)
+
+    @contextmanager
+    def begun(self, started: float) -> Iterator["Run"]:
+        """Roll the folder back to its last checkpoint, and open the logger. `started` is by `time.monotonic`."""
+        self.started = started - self.state.seconds
+        self.world.on_first(
+            lambda: prepare_folder(self.folder, self.checkpoint, self.state, self.config, self.tokenizer, self.tasks)
+        )
+        with open_logger(self.config, self.folder) as self.logger:
+            yield self
+
+    def has_finished(self, name: StageName) -> bool:
+        is_midway = name == self.state.stage and self.state.step < getattr(self.config, name).steps
+        return name in self.state.fingerprints and not is_midway
+
+    def train(self, stage: Stage) -> None:
+        """Fit the model to one stage, from its start or from the checkpoint within it."""
+        state = self.state
+        has_begun = stage.name in state.fingerprints
+        if not has_begun:
+            state.stage, state.step = stage.name, 0
+            state.fingerprints[stage.name] = fingerprint(self.config, stage.name, self.contents)
+        module = ComposerModule(self.model, stage, first_step=state.step)
+        module.has_listeners = bool(self.logger or self.callbacks)
+        if has_begun and self.checkpoint:
+            callbacks.restore(module, self.checkpoint, state)
+        fit(module, self._hooks(stage), self.logger, self.folder.path)
+
+    def conclude(self, report: bool) -> dict[str, Any]:
+        """Write the summary, which is returned, and perhaps the report."""
+        summary = self.world.on_first(lambda: write_summary(self.folder, self.state, self.world, self.tasks))
+        if report and self.world.is_first:
+            write_report(self.folder.path)
+        return summary
+
+    def _hooks(self, stage: Stage) -> list[Callback]:
+        """In the order in which they are called: measure, warn, log and save."""
+        folder, state = self.folder, self.state
+        hooks: list[Callback] = [callbacks.Stopwatch(folder, state), callbacks.Validation(folder, state)]
+        if stage.name == "rl":
+            hooks.append(callbacks.HeldOutScores(folder, state, Evaluator(self.agent, self.tasks.held_out)))
+        if self.world.is_first:
+            hooks += [LowGainWarning(), HackAlarm()]
+        hooks += self.callbacks.values()  # before the logs, so that they can add to `outputs["metrics"]`
+        if self.world.is_first:
+            hooks.append(callbacks.Logs(folder, state))
+        return [*hooks, callbacks.Checkpoints(folder, state, self.started, self.callbacks)]

@@ -1,0 +1,61 @@
+"""Released calls whose code is no longer on any path of ours, by their old names."""
+
+from contextlib import closing
+from time import monotonic
+
+import pytest
+import torch
+from playground.corpus.mix import Corpus
+from playground.factory.demonstrations import has_toy_script
+from playground.factory.supply import TaskSupply
+from playground.factory.toy.tasks import generate, make_task
+from playground.stages.columns import Columns
+from playground.stages.losses import at_trained_tokens, loss_weights
+from playground.stages.teacher import find_hinted_turns
+
+from playground import load_config, tool_call
+from playground.agent.episode import Reply
+from playground.agent.loop import NOTE_REQUEST, Window, begin, play
+from playground.agent.rollout import open_grader
+from playground.parallel import World
+from playground.recipe import Run
+from playground.runs.folder import RunFolder
+
+
+def test_a_window_is_still_driven_by_hand(make_agent):
+    agent, task = make_agent("agent.context=32", "agent.summarize_at=0.5"), make_task("navigation", 1, 0)
+    window = Window(begin(task, agent.equip(task)[0])[0], agent.chat, agent.config.agent)
+    assert not window.needs_note() and window.room(5) == 5
+    play(window.take_turn(), lambda _: Reply(agent.chat.write("a" * 12)))
+    assert window.needs_note()
+    window.ask_for_note()
+    assert NOTE_REQUEST in agent.chat.decode(window.tokens)
+    window.go_on_from("A note")
+    assert window.tokens == agent.chat.opening("A note")
+
+
+def test_the_agent_and_the_toy(make_agent, caplog):
+    agent = make_agent("agent.context=32")
+    assert agent.uses_grader and not agent.demonstrates and agent.chat.is_toy and has_toy_script(agent.config)
+    assert generate(5, 2, agent.config) == make_task("navigation", 1, 5)
+    agent.warn_of_long_prompts([make_task("api", 1, 0).model_copy(update={"prompt": "é" * 99})])
+    assert "cannot be played" in caplog.text
+
+
+def test_hints_and_losses(make_agent):
+    agent, calls = make_agent(), iter([tool_call("list"), tool_call("grep"), tool_call("finish")])
+    episode = agent.play(make_task("api", 1, 0), lambda _: Reply(agent.chat.write(next(calls))), score=False)
+    assert [(turn.writer, turn.hint.turn) for turn in find_hinted_turns([episode], ["missing_tool"])] == [
+        ("missing_tool", 1)
+    ]
+    logprobs, config = torch.tensor([[0.25, 0.75]]).log(), load_config()
+    (loss,) = at_trained_tokens(logprobs, Columns.next_token([0, 1]), config).values()
+    assert loss.item() == pytest.approx(0.2877, abs=1e-4) and loss_weights(config)["feedback_kl"] == 0.05
+
+
+def test_a_run_that_is_put_together_by_hand(tiny, tmp_path):
+    config, folder, seen = tiny("stages=[pretrain]"), RunFolder(tmp_path), []
+    with closing(open_grader(config, True)) as grader, folder.claimed():
+        run = Run(config, folder, World(), Corpus(config), TaskSupply(config), grader)
+        assert run.finish(monotonic(), False, seen.append)["pretrain"]["val_loss"] > 0
+    assert seen == ["pretrain"]
