@@ -134,7 +134,7 @@ class Episode:
     """How the endpoint failed, if that is what ended the episode. It is then not judged."""
     task_digest: str | None = None
     """In a file from `eval --episodes`: it identifies the task under any id."""
-    hints: Annotated[dict[str, list[Hint]], Field(exclude=True)] = field(default_factory=dict)
+    hints: Annotated[dict[str, list[Hint]], Field(exclude=True)] = field(default_factory=dict, kw_only=True)
     """By writer. They are not stored, but a turn keeps the one that it was taught with, in `feedback`."""
 
     @property

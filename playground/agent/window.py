@@ -21,6 +21,7 @@ class ContextWindow(ABC, Generic[Asked, Answered]):
 
     default_wording = FULL_WORDING
     shortest_result = 0  # the tokens that must fit between two turns
+    tokens_left = 0  # of `max_episode_tokens`
 
     def __init__(self, episode: Episode, config: AgentConfig, tools: Mapping[str, Tool] | None) -> None:
         self.episode, self.config, self.tools = episode, config, tools or {}

@@ -17,8 +17,8 @@ from playground.common.seeds import seed_at
 from playground.config import Config
 from playground.config.plugins import Loaded, load, load_all
 from playground.data.generator import script_for
-from playground.data.recordings import recorded_text, replay_file
 from playground.data.supply import TaskSupply
+from playground.runs.recordings import recorded_text, replay_file
 from playground.tasks import Task
 
 

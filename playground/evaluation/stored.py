@@ -11,7 +11,6 @@ from playground.agent.rollout import uses_grader
 from playground.common.errors import InputError
 from playground.config import Config, load_config
 from playground.config.loading import Overrides, key_of, one_by_one
-from playground.data.recordings import task_digest
 from playground.data.supply import TaskSupply
 from playground.evaluation.caps import default_caps, warn_of_long_prompts
 from playground.evaluation.consent import grader_for
@@ -21,6 +20,7 @@ from playground.parallel.layout import Layout
 from playground.runs.episodes import save_episodes
 from playground.runs.folder import RunFolder
 from playground.runs.models import Source
+from playground.runs.recordings import task_digest
 from playground.tasks import Task, load_tasks
 
 log = logging.getLogger(__name__)

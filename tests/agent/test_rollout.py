@@ -26,7 +26,7 @@ def test_spared_cores_come_back_even_after_an_error(four_threads, cores, hidden,
     with sparing_cores(cores, model):
         assert torch.get_num_threads() == left
     assert torch.get_num_threads() == 4
-    with pytest.raises(KeyError)(cores, model):
+    with pytest.raises(KeyError), sparing_cores(cores, model):
         raise KeyError
     assert torch.get_num_threads() == 4
 

@@ -25,7 +25,9 @@ def around_a_note(request, make_agent, mock, task, toy_grader):
         return [agent.chat.decode(episode.context(turn)) for turn in episode.turns[-2:]]
 
     def with_an_endpoint(note, keys):
-        config = load_config(None, [f"remote.url={mock.url}", "agent.context=400", "agent.describe_tools=false", keys])
+        config = load_config(
+            None, [f"remote.url={mock.url}", "remote.retries=0", "agent={context: 400, describe_tools: false}", keys]
+        )
         mock.says([READ], note, "Done.")
         open_player("any", config, toy_grader).play([task], score=False)
         return [each["messages"][-1]["content"] for each in mock.requests[-2:]]

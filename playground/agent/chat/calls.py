@@ -50,8 +50,11 @@ class CallFormat:
 
     def describe(self, schemas: Sequence[dict[str, Any]]) -> str:
         """The tools and how to call them, for a template or a server that has no place for tools."""
-        functions = [schema["function"] for schema in schemas]
-        lines = [f"{f['name']}({', '.join(f['parameters']['properties'])}): {f['description']}" for f in functions]
+        lines = []
+        for tool in (schema["function"] for schema in schemas):
+            types = {name: shape.get("type", shape) for name, shape in tool["parameters"]["properties"].items()}
+            shown = (name if kind == "string" else f"{name}: {kind}" for name, kind in types.items())
+            lines.append(f"{tool['name']}({', '.join(shown)}): {tool['description']}")
         return "\n".join(["You have these tools:", *lines, "To call one, reply with:", self.usage])
 
     def fill(self, call: ToolCall) -> tuple[str, dict[str, str]]:

@@ -12,9 +12,9 @@ from playground.agent.chat.tokenizer import SMALLEST_VOCABULARY, train_tokenizer
 from playground.agent.episode import Flag, Outcome
 from playground.agent.rollout import Agent
 from playground.data.demonstrations import Demonstrations, scripted_episode
-from playground.data.recordings import task_digest
 from playground.data.supply import TaskSupply
 from playground.runs.episodes import read_episodes, save_episodes
+from playground.runs.recordings import task_digest
 
 LONG = toy.make_task("refactor", 8, 1)
 
