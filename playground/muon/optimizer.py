@@ -1,7 +1,5 @@
 """The optimizer: Muon for matrices and AdamW for the rest, behind one `step`."""
 
-import difflib
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -12,17 +10,12 @@ from torch.optim.optimizer import Optimizer, ParamsT
 
 from playground.common.local import local
 from playground.muon import blocks
-from playground.muon.polar import WORKING_DTYPES, Coefficients, fastest_dtype, quintics
-
-Group = dict[str, Any]
+from playground.muon.options import Group, check_group, takes_muon
+from playground.muon.polar import Coefficients, fastest_dtype
 
 
 class Muon(Optimizer):
-    """Muon with weight decay and an RMS-matched step (Liu et al., 2025). For each (m, n) block W with gradient G:
-
-        M ← μ M + (1 − μ) G
-        D = μ M + (1 − μ) G  with Nesterov, else M
-        W ← (1 − lr · weight_decay) W − lr · 0.2 √max(m, n) · NewtonSchulz(D)
+    """Muon with weight decay and an RMS-matched step. `help(playground.muon)` has the equations.
 
     A 2-D parameter is one block and a 3-D parameter is a stack of them. A convolution kernel (out, in, h, w) is one
     (out, in·h·w) block. Parameters under 2-D take AdamW, with `betas`, `eps` and their group's `lr` and decay.
@@ -60,39 +53,29 @@ class Muon(Optimizer):
         for_adamw = {"betas": betas, "eps": eps}
         super().__init__(params, shared | for_muon | for_newton_schulz | for_adamw)
 
-    def add_param_group(self, param_group: Group) -> None:
-        super().add_param_group(param_group)  # fills in the defaults
-        group = self.param_groups.pop()  # a refused group must not stay
-        _check(group, known=list(self.defaults))
-        self.param_groups.append(group)
-
-    def init_state(self) -> None:
-        """Create the state of every parameter that has none, so that a checkpoint can be loaded into it in place."""
-        for group in self.param_groups:
-            for p in group["params"]:
-                self._state(p, group)
-
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update every parameter that has a gradient."""
         with torch.enable_grad():
             loss = closure() if closure else None
-
-        pending = [(p, group) for group in self.param_groups for p in group["params"] if p.grad is not None]
-        if any(p.grad.is_sparse for p, _ in pending):
+        if any(p.grad is not None and p.grad.is_sparse for group in self.param_groups for p in group["params"]):
             raise ValueError("Muon needs dense gradients: build embeddings with sparse=False")
 
-        # Directions are collected from all groups first, so that same-shaped blocks share a batch across groups.
+        # D, from all groups at once, so that same-shaped blocks share a batch across groups
         moving, directions, methods = [], [], []
         for group in self.param_groups:
             params = [p for p in group["params"] if p.grad is not None and p.numel()]
-            if others := [p for p in params if not _takes_muon(p, group)]:
-                self._adamw(others, group)
-            if matrices := [p for p in params if _takes_muon(p, group)]:
+            self._adamw([p for p in params if not takes_muon(p, group)], group)
+            matrices = [p for p in params if takes_muon(p, group)]
+            if matrices:
                 moving.append((matrices, group))
                 directions += self._momentum(matrices, group)
                 methods += [_method(p, group) for p in matrices]
 
+        # O = 0.2 √max(m, n) · NewtonSchulz(D)
         updates = iter(self.orthogonalise([p for matrices, _ in moving for p in matrices], directions, methods))
+
+        # W ← (1 − lr · weight_decay) W − lr · O
         for matrices, group in moving:
             lr = float(group["lr"])
             weights = [local(p) for p in matrices]
@@ -103,11 +86,11 @@ class Muon(Optimizer):
     def orthogonalise(
         self, params: Sequence[Tensor], directions: list[Tensor], methods: list[blocks.Method]
     ) -> list[Tensor]:
-        """The one part of a step that needs whole blocks, and so the only one that `ShardedMuon` replaces."""
+        """The updates O of the directions D. Only this needs whole blocks, so `ShardedMuon` replaces nothing else."""
         return blocks.orthogonalise(directions, methods)
 
     def _momentum(self, params: list[Any], group: Group) -> list[Tensor]:
-        """Advance M, and return the directions D."""
+        """M ← μ M + (1 − μ) G. Returns the directions D."""
         grads = [local(p.grad) for p in params]
         momenta = [local(self._state(p, group)["momentum_buffer"]) for p in params]
         torch._foreach_lerp_(momenta, grads, 1 - group["momentum"])
@@ -132,18 +115,27 @@ class Muon(Optimizer):
             foreach=True,
         )
 
+    def add_param_group(self, param_group: Group) -> None:
+        """Add a group, unless one of its options is bad."""
+        super().add_param_group(param_group)  # fills in the defaults
+        group = self.param_groups.pop()  # a refused group must not stay
+        check_group(group, known=list(self.defaults))
+        self.param_groups.append(group)
+
+    def init_state(self) -> None:
+        """Create the state of every parameter that has none, so that a checkpoint can be loaded into it in place."""
+        for group in self.param_groups:
+            for p in group["params"]:
+                self._state(p, group)
+
     def _state(self, p: Tensor, group: Group) -> dict[str, Tensor]:
         state = self.state[p]
-        if not state and _takes_muon(p, group):
+        if not state and takes_muon(p, group):
             state.update(momentum_buffer=torch.zeros_like(p))
         elif not state:  # the count stays on the CPU, where reading it does not wait for a GPU
             step = torch.zeros((), dtype=torch.float32, device="cpu")
             state.update(step=step, exp_avg=torch.zeros_like(p), exp_avg_sq=torch.zeros_like(p))
         return state
-
-
-def _takes_muon(p: Tensor, group: Group) -> bool:
-    return group["algorithm"] == "muon" and p.ndim >= 2
 
 
 def _method(p: Tensor, group: Group) -> blocks.Method:
@@ -152,38 +144,3 @@ def _method(p: Tensor, group: Group) -> blocks.Method:
     if dtype == "auto":
         dtype = None if p.dtype == torch.float64 else fastest_dtype(shape, p.device)
     return blocks.Method(shape, group["coefficients"], group["steps"], dtype)
-
-
-def _check(group: Group, known: list[str]) -> None:
-    """Refuse a bad option when its group is added, rather than at the first step."""
-    for key in group.keys() - known:  # schedulers and loggers keep keys here too, so only near misses are refused
-        if close := difflib.get_close_matches(key, known, n=1, cutoff=0.85):
-            raise ValueError(f"unknown parameter group key {key!r}: did you mean {close[0]!r}?")
-
-    rules: dict[str, tuple[str, Callable[[Any], bool]]] = {
-        "algorithm": ("'muon' or 'adamw'", lambda name: name in ("muon", "adamw")),
-        "lr": ("finite and at least 0", lambda x: 0 <= x < math.inf),
-        "weight_decay": ("finite and at least 0", lambda x: 0 <= x < math.inf),
-        "eps": ("finite and at least 0", lambda x: 0 <= x < math.inf),
-        "momentum": ("in [0, 1)", lambda x: 0 <= x < 1),
-        "betas": ("two numbers in [0, 1)", lambda xs: len(xs) == 2 and all(0 <= x < 1 for x in xs)),
-        "row_blocks": ("a whole number of at least 1", lambda n: isinstance(n, int) and n >= 1),
-        "ns_dtype": (
-            f"'auto', None or one of {WORKING_DTYPES}",
-            lambda x: x in ("auto", None, *WORKING_DTYPES),
-        ),
-    }
-    for key, (expected, holds) in rules.items():
-        try:
-            valid = holds(group[key])
-        except TypeError:  # such as the string "1e-3"
-            valid = False
-        if not valid:
-            raise ValueError(f"{key} must be {expected}, not {group[key]!r}")
-
-    quintics(group["coefficients"], group["steps"])
-    for p in group["params"]:
-        if p.is_complex():
-            raise ValueError(f"Muon needs real parameters, not {p.dtype}")
-        if _takes_muon(p, group):
-            blocks.block_shape(p.shape, group["row_blocks"], group["flatten"])

@@ -90,12 +90,13 @@ def _iterate(x: Tensor, polynomials: list[Quintic], tall: bool) -> Tensor:
     for a, b, c in polynomials:
         gram = torch.bmm(x.mT, x) if tall else torch.bmm(x, x.mT)  # A
         factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)  # b A + c A²
-        x = torch.baddbmm(x, *((x, factor) if tall else (factor, x)), beta=a)  # a X + (b A + c A²) X
+        left, right = (x, factor) if tall else (factor, x)
+        x = torch.baddbmm(x, left, right, beta=a)  # a X + (b A + c A²) X
     return x
 
 
 def fastest_dtype(shape: tuple[int, int], device: torch.device) -> torch.dtype | None:
-    """bf16 where the hardware multiplies it faster, and the matrices are large enough to repay the casts."""
+    """The precision for Newton-Schulz: bf16 if the hardware has it and the matrix is large enough to repay a cast."""
     return torch.bfloat16 if min(shape) >= SMALLEST_IN_BF16 and _has_bf16(device) else None
 
 

@@ -28,7 +28,7 @@ from playground.muon.optimizer import Muon
 IN_FLIGHT = 3
 TASK_ELEMENTS = 2**26  # of one rank's shards in one stack, which bounds a task's buffers
 
-Task = Generator[Any, None, None]  # yields the collective that it waits for, or None
+StackTask = Generator[Any, None, None]  # yields the collective that it waits for, or None
 
 
 class Span(NamedTuple):
@@ -51,6 +51,7 @@ class Cut:
 
     @classmethod
     def of(cls, parameter: Any, block_rows: int) -> "Cut":
+        """The cut of a sharded parameter whose blocks have so many rows."""
         mesh, height = parameter.device_mesh, parameter.shape[-2]
         replicas, shards = mesh.get_group(0), mesh.get_group(1)
         most = -(-height // shards.size())  # FSDP fills the first shards, and may leave the last ones empty
@@ -60,18 +61,19 @@ class Cut:
 
 
 class ShardedMuon(Muon):
-    """For parameters that `fully_shard` has spread over a (replicas, shards) mesh."""
+    """Muon for parameters that `fully_shard` has spread over a (replicas, shards) mesh."""
 
     timeline: list[Span] | None = None
     """Set it to a list to record when this rank computes and communicates. The times hold on CPUs only."""
 
     def orthogonalise(self, params: Sequence[Tensor], directions: list[Tensor], methods: list[Method]) -> list[Tensor]:
+        """This rank's shards of the updates, from its shards of the directions."""
         stacks = defaultdict(list)
         for i, (parameter, method) in enumerate(zip(params, methods, strict=True)):
             stacks[parameter.shape, method, Cut.of(parameter, method.shape[0])].append(i)
 
         updates = list(directions)
-        tasks: list[Task] = []
+        tasks: list[StackTask] = []
         for (shape, method, cut), members in stacks.items():
             size = max(TASK_ELEMENTS * cut.shards.size() // shape.numel(), 1)
             for start in range(0, len(members), size):
@@ -79,7 +81,7 @@ class ShardedMuon(Muon):
         interleave(tasks, IN_FLIGHT)
         return updates
 
-    def _task(self, number: int, updates: list[Tensor], members: list[int], method: Method, cut: Cut) -> Task:
+    def _task(self, number: int, updates: list[Tensor], members: list[int], method: Method, cut: Cut) -> StackTask:
         """Replace the directions `updates[members]` with their orthogonalised form."""
         local = torch.stack([updates[i] for i in members])
         pieces = local.flatten(0, -3) if cut.rows else local.reshape(-1, *method.shape)  # (matrices, my rows, n)
@@ -140,20 +142,21 @@ class ShardedMuon(Muon):
         return result
 
     def _watch(self, number: int, kind: str, work: Any) -> Any:
-        if (timeline := self.timeline) is not None:
-            start = time.perf_counter()
+        timeline, start = self.timeline, time.perf_counter()
+        if timeline is not None:
             work.get_future().add_done_callback(
                 lambda _: timeline.append(Span(number, kind, start, time.perf_counter()))
             )
         return work
 
 
-def interleave(tasks: Iterable[Task], in_flight: int) -> None:
+def interleave(tasks: Iterable[StackTask], in_flight: int) -> None:
     """Run a few tasks at a time, in turn. The order never depends on timing, so all ranks' collectives match up."""
     waiting = deque(tasks)
-    running: deque[tuple[Task, Any]] = deque()
+    running: deque[tuple[StackTask, Any]] = deque()
     while waiting or running:
-        task, work = (waiting.popleft(), None) if waiting and len(running) < in_flight else running.popleft()
+        has_room = waiting and len(running) < in_flight
+        task, work = (waiting.popleft(), None) if has_room else running.popleft()
         if work is not None:
             work.wait()
         try:
