@@ -8,13 +8,13 @@ LOG_ZERO = -1e4
 
 
 def top_k_targets(teacher: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """From log-probabilities (N, V): the k likeliest ids (N, k), and the log-mass of each and of the rest (N, k+1)."""
+    """The k likeliest ids (N, k) of log-probabilities (N, V), and the log-mass of each and of the rest (N, k+1)."""
     ids = teacher.topk(min(k, teacher.size(-1))).indices
     return ids, _buckets(teacher, ids)
 
 
 def reverse_kl(student: Tensor, ids: Tensor, targets: Tensor) -> Tensor:
-    """Σ_b p_b·(log p_b − log q_b) over the buckets of `top_k_targets`, for the student's log-probabilities (N, V).
+    """KL(p‖q) = Σ_b p_b·(log p_b − log q_b) over the buckets of `top_k_targets`. `student` is log p, (N, V).
 
     The teacher's q carries no gradient. Merging the tail can only lower a KL, and k = V gives the exact one.
     """

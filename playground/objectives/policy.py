@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def clipped_policy_loss(logprobs: Tensor, sampled: Tensor, advantages: Tensor, low: float, high: float) -> Tensor:
-    """−min(ρ·A, clip(ρ, 1 − low, 1 + high)·A) with ρ = π/μ: PPO's loss, with DAPO's two bounds.
+    """PPO's loss with DAPO's two bounds: −min(ρ·A, clip(ρ, 1 − low, 1 + high)·A), where ρ = π/μ.
 
     On-policy ρ = 1, and the gradient is REINFORCE's −A·∇log π.
     """
@@ -14,7 +14,7 @@ def clipped_policy_loss(logprobs: Tensor, sampled: Tensor, advantages: Tensor, l
 
 
 def reference_kl_loss(logprobs: Tensor, reference: Tensor) -> Tensor:
-    """A loss whose value is k1 = log π − log π_ref, and whose gradient is sg(k1)·∇log π.
+    """The KL to the reference model. Its value is k1 = log π − log π_ref, and its gradient is sg(k1)·∇log π.
 
     Over tokens drawn from π these average to KL(π‖π_ref) and to its gradient. k1's own gradient, ∇log π, averages
     to zero and would pull nowhere. A token's effect on the KL of later tokens is left out.
@@ -24,5 +24,5 @@ def reference_kl_loss(logprobs: Tensor, reference: Tensor) -> Tensor:
 
 
 def entropy(log_distribution: Tensor) -> Tensor:
-    """−Σ p·log p over the last dimension, in nats."""
+    """The entropy −Σ p·log p over the last dimension, in nats."""
     return -(log_distribution.exp() * log_distribution).sum(-1)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 
 def group_advantages(rewards: Sequence[float]) -> list[float]:
-    """A_i = R_i − mean(R), with one reward for each episode of a group.
+    """The advantages A_i = R_i − mean(R), with one reward for each episode of a group.
 
     There is no division by the spread, which would magnify tiny differences between equally right episodes.
     """
@@ -15,6 +15,6 @@ def group_advantages(rewards: Sequence[float]) -> list[float]:
 
 
 def length_cost(tokens: float, k: float, q: float) -> float:
-    """C(x) = ((1 + kx)^(1−q) − 1) / (k(1 − q)). Its slope is (1 + kx)^(−q), so a token costs less in a long episode."""
+    """The length penalty ((1 + kx)^(1−q) − 1) / (k(1 − q)). Its slope (1 + kx)^(−q) falls as an episode grows."""
     log_length = math.log1p(k * tokens)
     return log_length / k if q == 1 else math.expm1((1 - q) * log_length) / (k * (1 - q))

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ContextGroup:
-    """Without a group, every method is the identity."""
+    """The ranks that share their rows. Without a group, every method is the identity."""
 
     group: dist.ProcessGroup | None = None
     rank: int = 0
@@ -22,6 +22,7 @@ class ContextGroup:
 
     @classmethod
     def of(cls, world: World) -> Self:
+        """The group to which this rank belongs."""
         group = world.meshes.data.get_group("cp") if world.meshes else None
         return cls(group, group.rank(), group.size()) if group is not None and group.size() > 1 else cls()
 
@@ -39,14 +40,14 @@ class ContextGroup:
         return [item for part in parts for item in part]
 
     def split(self, rows: Tensor) -> Tensor:
-        """(B, T, …) -> (B, T / cp, …). Late tokens attend to more, so a rank takes one early and one late chunk."""
+        """This rank's (B, T / cp, …) of (B, T, …): an early and a late chunk, since late tokens attend to more."""
         if self.group is None:
             return rows
         chunks = rows.chunk(self.chunks, dim=1)
         return torch.cat([chunks[self.rank], chunks[-1 - self.rank]], dim=1)
 
     def join(self, part: Tensor) -> Tensor:
-        """(B, T / cp, …) -> (B, T, …): the reverse of `split`, with gradients."""
+        """All-gather (B, T / cp, …) into (B, T, …): the reverse of `split`, with gradients."""
         if self.group is None:
             return part
         early, late = AllGather.apply(part, self.group).chunk(2, dim=2)
@@ -54,7 +55,7 @@ class ContextGroup:
 
 
 class AllGather(torch.autograd.Function):
-    """(…) -> (ranks, …). Every rank uses each part, so a part's gradient is the sum of theirs."""
+    """An all-gather with gradients: (…) -> (ranks, …). Every rank uses each part, so its gradient is their sum."""
 
     @staticmethod
     def forward(ctx: Any, part: Tensor, group: dist.ProcessGroup) -> Tensor:

@@ -29,13 +29,14 @@ def count_parameters(arch: Architecture) -> tuple[int, int]:
 
 
 def training_flops(arch: Architecture, tokens: float, length: float) -> float:
-    """Of a forward and a backward pass over sequences of this length. Recomputation and padding earn nothing."""
+    """The FLOPs of a forward and a backward pass at this length. Recomputation and padding earn nothing."""
     looked_up = 0 if arch.tie_embeddings else arch.vocab_size * arch.hidden
     attention = arch.layers * arch.heads * (arch.query_dim + arch.value_dim) * length / 2  # causal
     return 6 * tokens * (count_parameters(arch)[1] - looked_up + attention)
 
 
 def peak_flops(device: torch.device, precision: str) -> float | None:
+    """The device's peak rate in bf16, if it is in the table."""
     name = torch.cuda.get_device_name(device) if device.type == "cuda" and precision == "bf16" else ""
     return next((flops for model, flops in PEAK_FLOPS.items() if model in name), None)
 

@@ -13,7 +13,7 @@ from playground.model.moe import Experts, run_experts
 
 
 class ParallelExperts(nn.Module):
-    """Stands in for `Experts`, with the same weights under the same names. Every rank must call it, tokens or none."""
+    """`Experts` spread over ranks, with their weights under the same names. Every rank calls it, tokens or none."""
 
     def __init__(self, experts: Experts, mesh: DeviceMesh) -> None:
         super().__init__()
@@ -25,7 +25,7 @@ class ParallelExperts(nn.Module):
         )
 
     def forward(self, x: Tensor, counts: Tensor) -> Tensor:
-        """x is sorted by expert, and so by the rank that it goes to."""
+        """Send the tokens to their experts and back. x is sorted by expert, and so by the rank that it goes to."""
         gate_up, down, ranks = local(self.gate_up), local(self.down), self.group.size()
         if ranks == 1:
             return run_experts(x, counts, gate_up, down)
@@ -35,13 +35,14 @@ class ParallelExperts(nn.Module):
         x = AllToAll.apply(x, sent, received, self.group)
 
         # Tokens arrive sorted by sender, then by expert.
-        order = torch.arange(len(down), device=x.device).repeat(ranks).repeat_interleave(arriving).argsort(stable=True)
+        experts = torch.arange(len(down), device=x.device).repeat(ranks).repeat_interleave(arriving)
+        order = experts.argsort(stable=True)
         y = run_experts(x.index_select(0, order), arriving.view(ranks, -1).sum(0), gate_up, down)
         return AllToAll.apply(y.index_select(0, order.argsort()), received, sent, self.group)
 
 
 class AllToAll(torch.autograd.Function):
-    """Send sent[r] rows to rank r, and get received[r] rows from it. Gradients travel the other way."""
+    """An all-to-all with gradients: sent[r] rows go to rank r, and received[r] rows come from it."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, sent: list[int], received: list[int], group: dist.ProcessGroup) -> Tensor:

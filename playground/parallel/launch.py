@@ -42,13 +42,13 @@ def launched_ranks() -> int:
 
 
 def join(ranks: int, timeout: timedelta) -> torch.device:
-    """This rank's device. Several ranks open a process group; one opens none."""
+    """Open the process group if there are several ranks, and return this rank's device."""
     device = torch.device("cpu")
     if torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
-        if device.index >= (gpus := torch.cuda.device_count()):
+        if device.index >= torch.cuda.device_count():
             raise InputError(
-                f"More ranks were started on this machine than its {gpus} GPUs. "
+                f"More ranks were started on this machine than its {torch.cuda.device_count()} GPUs. "
                 'Lower --num_processes, or set CUDA_VISIBLE_DEVICES="" to run on CPUs.'
             )
         torch.cuda.set_device(device)
@@ -71,7 +71,8 @@ def accelerate_command(processes: int, arguments: Sequence[str | Path]) -> list[
 def launch(config: Config, out: str | Path, processes: int) -> dict[str, Any]:
     """`run` on several ranks. They are new processes, since forking a notebook that has computed is not safe."""
     with tempfile.TemporaryDirectory() as scratch:
-        (path := Path(scratch) / "config.yaml").write_text(dump_config(config), encoding="utf-8")
+        path = Path(scratch) / "config.yaml"
+        path.write_text(dump_config(config), encoding="utf-8")
         command = accelerate_command(processes, ["-m", "playground", "run", path, "--out", out])
         result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
@@ -81,6 +82,7 @@ def launch(config: Config, out: str | Path, processes: int) -> dict[str, Any]:
 
 
 def free_port() -> int:
+    """A port on which nothing on this machine is listening."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]

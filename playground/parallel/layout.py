@@ -10,6 +10,8 @@ from playground.model.architecture import Architecture
 
 
 class Layout(NamedTuple):
+    """The sizes of the meshes: context and expert parallelism, and the shards of dense and of expert weights."""
+
     cp: int = 1
     ep: int = 1
     dense_shard: int = 1
@@ -17,6 +19,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, config: Config) -> "Layout":
+        """The layout that a config asks for."""
         return cls(*(getattr(config.parallel, key) for key in cls._fields))
 
     def __str__(self) -> str:
@@ -27,6 +30,7 @@ class Layout(NamedTuple):
         return 0 if (arch.experts // self.ep) % self.expert_shard == 0 else 1
 
     def problem(self, ranks: int, arch: Architecture | None) -> str | None:
+        """Why this layout is impossible, if it is."""
         for key in ("cp", "dense_shard"):
             if ranks % getattr(self, key):
                 return f"parallel.{key}={getattr(self, key)} does not divide the number of ranks"
@@ -46,7 +50,8 @@ class Layout(NamedTuple):
 def check_layout(config: Config, ranks: int, arch: Architecture | None) -> None:
     """Refuse an impossible layout, naming the nearest possible ones. Without `arch`, only the ranks are checked."""
     layout = Layout.of(config)
-    if problem := layout.problem(ranks, arch):
+    problem = layout.problem(ranks, arch)
+    if problem:
         sizes = [size for size in range(1, ranks + 1) if ranks % size == 0]
         possible = (other for other in map(Layout._make, product(sizes, repeat=4)) if not other.problem(ranks, arch))
         nearest = sorted(

@@ -18,6 +18,7 @@ Groups = list[dict[str, Any]]
 
 
 def muon(groups: Groups, config: Config, world: World) -> Muon:
+    """The built-in Muon, sharded if the model is."""
     settings: OptimizerConfig = config.optimizer
     optimizer = (ShardedMuon if world.meshes else Muon)(
         groups,
@@ -32,11 +33,12 @@ def muon(groups: Groups, config: Config, world: World) -> Muon:
 
 
 def adamw(groups: Groups, config: Config, world: World) -> Muon:
+    """The built-in AdamW: Muon's own, for every parameter."""
     return muon([group | {"algorithm": "adamw"} for group in groups], config, world)
 
 
 def optimizer_for(model: Transformer, config: Config, world: World, lr: float = 0.0) -> Optimizer:
-    """`lr` is only a first value, since the stage's schedule sets it before each step."""
+    """The optimizer that the config names. `lr` is only a first value: the schedule sets it before each step."""
     build, settings = load(config, "optimizer.algorithm"), config.optimizer
     if "lr" in build.arguments:
         raise build.fault("is given an lr, but the schedule sets that. Use the stage's key, such as rl.lr")

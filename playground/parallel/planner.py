@@ -34,6 +34,7 @@ FP32 = 4
 
 
 def plan(config: Config, arch: Architecture, gpus: int, gpu_gb: float = 80.0) -> dict[str, Any]:
+    """The meshes, memory and traffic of a config on so many GPUs, and whether it fits."""
     check_layout(config, gpus, arch)
     with _pretend(config, gpus) as world:
         planner = Planner(config, arch, world)
@@ -90,7 +91,7 @@ class Step(NamedTuple):
 
 
 class Planner:
-    """All sizes are in bytes, on one GPU."""
+    """The memory and traffic of a config, in bytes on one GPU."""
 
     def __init__(self, config: Config, arch: Architecture, world: World) -> None:
         self.config, self.arch, self.gpus, self.layout = config, arch, world.size, Layout.of(config)
@@ -106,6 +107,7 @@ class Planner:
         self.steps = [self._step(*shapes[stage]) for stage in config.stages]
 
     def always_held(self) -> dict[str, float]:
+        """What stays in memory for the whole run."""
         weights, rl = _bytes(self.model.parameters()), "rl" in self.config.stages
         return {
             "weights": weights,

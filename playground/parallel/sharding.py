@@ -11,18 +11,16 @@ from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import Shard
 
 from playground.common.local import local
-from playground.config.schema import Config, OptimizerConfig
 from playground.model.architecture import Architecture
 from playground.model.moe import MoE
 from playground.model.transformer import Transformer
 from playground.parallel.experts import ParallelExperts
 from playground.parallel.layout import Layout
-from playground.parallel.optimizers import optimizer_for
 from playground.parallel.world import Meshes, World
 
 
 def empty_model(architecture: Architecture, world: World, *, frozen: bool = False) -> Transformer:
-    """Memory for this rank's part of a model, to initialise or load. The whole model exists only on the meta device."""
+    """This rank's part of a model, yet to be initialised or loaded. The whole exists only on the meta device."""
     with torch.device("meta"):
         model = Transformer(architecture).requires_grad_(not frozen)
     if world.meshes:
@@ -32,29 +30,27 @@ def empty_model(architecture: Architecture, world: World, *, frozen: bool = Fals
 
 @torch.no_grad()
 def frozen_copy(model: Transformer, world: World) -> Transformer:
+    """A copy that takes no gradients, sharded in the same way."""
     copy = empty_model(model.architecture, world, frozen=True)
     for own, original in zip(local_weights(copy), local_weights(model), strict=True):
         own.copy_(original)
     return copy
 
 
-def build_optimizer(model: Transformer, settings: OptimizerConfig, world: World) -> Any:
-    """`optimizer_for`, with the rest of the config at its defaults. It stays because it was released."""
-    return optimizer_for(model, Config(optimizer=settings), world)
-
-
 def local_weights(model: nn.Module) -> list[Tensor]:
+    """This rank's part of every parameter and buffer."""
     return [local(tensor) for tensor in (*model.parameters(), *model.buffers())]  # a tied weight comes once
 
 
 def shard(model: Transformer, meshes: Meshes, precision: str) -> None:
-    """A block's experts are one unit, on the expert mesh. The rest of it is another, on the dense mesh."""
+    """Shard a model in place: each block's experts over the expert mesh, and all else over the dense mesh."""
     dtype = torch.bfloat16 if precision == "bf16" else None  # the shards stay fp32
     policy = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
     expert_mesh = meshes.expert["expert_replica", "expert_shard"]
     dim = Layout(ep=meshes.expert["ep"].size(), expert_shard=expert_mesh.size(1)).expert_dim(model.architecture)
     for block in model.decoder.blocks:
-        if isinstance(moe := block.mlp, MoE):
+        moe = block.mlp
+        if isinstance(moe, MoE):
             moe.add_module("experts", ParallelExperts(moe.experts, meshes.expert["ep"]))
             fully_shard(moe.experts, mesh=expert_mesh, mp_policy=policy, shard_placement_fn=lambda _: Shard(dim))
         fully_shard(block, mesh=meshes.dense, mp_policy=policy)
@@ -68,7 +64,7 @@ def shard(model: Transformer, meshes: Meshes, precision: str) -> None:
 
 @contextmanager
 def inference(model: Transformer, *, keep_gathered: bool) -> Iterator[None]:
-    """For forward passes with no backward pass. `keep_gathered` gathers the weights once for all of them."""
+    """A context for forward passes with no backward pass. `keep_gathered` gathers the weights once for all of them."""
     units = _units(model)
     inner = units[1:] if keep_gathered else []  # the outermost unit always stays gathered
     for unit in inner:
@@ -84,7 +80,7 @@ def inference(model: Transformer, *, keep_gathered: bool) -> Iterator[None]:
 
 
 def sync_replicas(model: Transformer, now: bool) -> None:
-    """Replicas need to add up their gradients only after a step's last micro-batch."""
+    """Say whether the next backward pass all-reduces the replicas' gradients. Only a step's last one has to."""
     if isinstance(model, FSDPModule):
         model.set_requires_all_reduce(now)
 
@@ -94,8 +90,8 @@ def clip_gradients(model: nn.Module, max_norm: float, world: World) -> float:
     """Clip by the norm over both meshes, which is returned. A shard counts once, however many replicas hold it."""
     by_replicas: dict[int, list[Tensor]] = defaultdict(list)
     for parameter in model.parameters():
-        if (grad := parameter.grad) is not None:
-            by_replicas[_replicas(grad)].append(local(grad))
+        if parameter.grad is not None:
+            by_replicas[_replicas(parameter.grad)].append(local(parameter.grad))
     squared = torch.zeros((), dtype=torch.float64, device=world.device)
     for replicas, grads in by_replicas.items():
         squared += nn.utils.get_total_norm(grads).double().square() / replicas

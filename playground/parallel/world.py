@@ -32,10 +32,11 @@ class Meshes:
 
     @classmethod
     def of(cls, layout: Layout, ranks: int, device_type: str) -> Self:
+        """The meshes of a layout."""
+
         def mesh(first: str, **sizes: int) -> DeviceMesh:  # the last dimensions fall on neighbouring ranks
-            return init_device_mesh(
-                device_type, (ranks // math.prod(sizes.values()), *sizes.values()), mesh_dim_names=(first, *sizes)
-            )
+            shape = (ranks // math.prod(sizes.values()), *sizes.values())
+            return init_device_mesh(device_type, shape, mesh_dim_names=(first, *sizes))
 
         return cls(
             mesh("data", cp=layout.cp),
@@ -46,6 +47,8 @@ class Meshes:
 
 @dataclass(frozen=True)
 class World:
+    """This process's place among the ranks, with its device and precision."""
+
     device: torch.device = torch.device("cpu")  # noqa: RUF009
     precision: str = "fp32"
     rank: int = 0
@@ -111,12 +114,15 @@ class World:
         return outcome[0]
 
     def sum(self, values: Tensor) -> Tensor:
+        """The sum over all ranks."""
         return self._reduce(values, dist.ReduceOp.SUM)
 
     def max(self, values: Tensor) -> Tensor:
+        """The maximum over all ranks."""
         return self._reduce(values, dist.ReduceOp.MAX)
 
     def any(self, flag: bool) -> bool:
+        """Whether the flag is set on any rank."""
         return bool(self.max(torch.tensor(int(flag)))) if self.size > 1 else flag
 
     def sum_by_name(self, values: Mapping[str, float]) -> dict[str, float]:
@@ -131,5 +137,6 @@ class World:
 
     def _reduce(self, values: Tensor, operation: Any) -> Tensor:
         if self.size > 1:
-            dist.all_reduce(values := values.clone(), operation)
+            values = values.clone()
+            dist.all_reduce(values, operation)
         return values
