@@ -151,8 +151,9 @@ def test_a_config_that_we_cannot_follow_is_refused_by_name(folder, changes, mess
 
 
 def test_a_multi_token_prediction_layer_is_left_out(folder):
+    expected = load_pretrained(folder).state_dict()
     edit_tensors(folder, {"model.layers.3.eh_proj.weight": torch.ones(2), "model.layers.3.mlp.x": torch.ones(2)})
-    load_pretrained(folder)
+    assert_close(load_pretrained(folder).state_dict(), expected, rtol=0, atol=0)
 
 
 def test_damaged_folders_are_refused_by_name(folder):
