@@ -139,26 +139,32 @@ class Architecture(BaseModel):
 
     @property
     def moe_layers(self) -> int:
+        """How many blocks have experts."""
         return len(self.moe_blocks)
 
     @property
     def moe_blocks(self) -> list[int]:
+        """Which blocks have experts, counted from 0."""
         return [layer for layer in range(self.dense_layers, self.layers) if layer not in self.later_dense_layers]
 
     @property
     def is_latent(self) -> bool:
+        """Whether attention is MLA."""
         return self.attention == "latent"
 
     @property
     def query_dim(self) -> int:
+        """The width of a head's query and key."""
         return self.nope_dim + self.rope_dim if self.is_latent else self.head_dim
 
     @property
     def value_dim(self) -> int:
+        """The width of a head's value."""
         return self.v_dim if self.is_latent else self.head_dim
 
     @property
     def rotated_dim(self) -> int:
+        """The width of the part of a query that RoPE turns."""
         return self.rope_dim if self.is_latent else self.head_dim
 
     @property
@@ -168,8 +174,8 @@ class Architecture(BaseModel):
 
     @model_validator(mode="after")
     def _check_attention(self) -> Self:
-        for name in ("rope_dim", "head_dim"):
-            if (width := getattr(self, name)) % 2:
+        for name, width in (("rope_dim", self.rope_dim), ("head_dim", self.head_dim)):
+            if width % 2:
                 raise ValueError(f"{name} ({width}) must be even, because it is rotated in pairs")
         if not self.is_latent and self.heads % self.kv_heads:
             raise ValueError(f"kv_heads ({self.kv_heads}) must divide heads ({self.heads})")

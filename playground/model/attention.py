@@ -1,10 +1,6 @@
-"""Multi-head latent attention (MLA; DeepSeek-V2, arXiv 2405.04434).
+"""Softmax attention, and the two layers that make its queries, keys and values: latent and grouped-query."""
 
-Each token leaves one small latent c and one rotated key r. Head h makes its key K_h c and its value V_h c from them:
-
-    logit_h(t, j) = scale · (q_nope_h(t) · K_h c(j) + q_rope_h(t) · r(j))
-"""
-
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -14,26 +10,61 @@ from torch import Tensor, nn
 from playground.common.local import local, region
 from playground.model.architecture import Architecture
 from playground.model.cache import LayerCache
-from playground.model.kernels.attend import Join, attend
-from playground.model.kernels.blockwise import Mask
-from playground.model.kernels.linear import Linear
-from playground.model.layers import Norm
+from playground.model.kernels import fast_path
+from playground.model.kernels.attention import Mask, fast_attend
+from playground.model.layers import Linear, Norm
 from playground.model.rope import rotate, softmax_scale
 
 LATENT_EPS = 1e-6  # DeepSeek fixes this for the two latent norms, whatever the other norms use
 
 
+# Under context parallelism a rank holds T of each row's S tokens. This all-gathers them: (B, T, …) -> (B, S, …).
+AllGatherRows = Callable[[Tensor], Tensor]
+
+
+def whole_rows(part: Tensor) -> Tensor:
+    """The all-gather of a rank that already holds its whole rows: the identity."""
+    return part
+
+
+def causal_mask(positions: Tensor, segments: Tensor, dtype: torch.dtype, join: AllGatherRows = whole_rows) -> Tensor:
+    """The (B, 1, T, S) mask by which a token sees its own segment so far. Padding sees itself, and so stays finite."""
+    is_other_segment = segments[:, :, None] != join(segments)[:, None]
+    is_future = positions[:, :, None] < join(positions)[:, None]
+    return torch.zeros_like(is_future, dtype=dtype).masked_fill_(is_other_segment | is_future, -torch.inf)[:, None]
+
+
+@fast_path(fast_attend)
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | Mask, scale: float, track_logits: bool = False
+) -> tuple[Tensor, Tensor | None]:
+    """softmax(scale · q kᵀ + mask) v and, if asked, each query's max logit (B, heads, T).
+
+    q is (B, heads, T, D). k and v are (B, heads, S, ·), or have fewer heads, each shared by a group of query heads.
+    """
+    k, v = (each.repeat_interleave(q.shape[1] // each.shape[1], dim=1) for each in (k, v))
+    logits = scale * q @ k.mT + (mask.bias if isinstance(mask, Mask) else mask)
+    return logits.softmax(-1) @ v, logits.detach().amax(-1) if track_logits else None
+
+
 @dataclass(frozen=True)
-class Layout:
+class TokenLayout:
     """Where the tokens of one call stand, worked out once for all layers."""
 
     rotation: Tensor  # (B, T, 1, rotated_dim / 2)
     mask: Mask | Tensor | None  # (B, 1, T, S) added to the logits; None with a cache, which has its own
     track_logits: bool
-    join: Join
+    join: AllGatherRows
 
 
 class Attention(nn.Module):
+    """Multi-head latent attention (MLA; DeepSeek-V2, arXiv 2405.04434).
+
+    Each token leaves one small latent c and one rotated key r. Head h makes its key K_h c and its value V_h c:
+
+        logit_h(t, j) = scale · (q_nope_h(t) · K_h c(j) + q_rope_h(t) · r(j))
+    """
+
     def __init__(self, arch: Architecture) -> None:
         super().__init__()
         self.arch = arch
@@ -47,8 +78,8 @@ class Attention(nn.Module):
         self.kv_up = nn.Parameter(torch.empty(arch.heads * (arch.nope_dim + arch.v_dim), arch.kv_rank))
         self.out = Linear(arch.heads * arch.v_dim, arch.hidden)
 
-    def forward(self, x: Tensor, layout: Layout, cache: LayerCache | None = None) -> tuple[Tensor, Tensor | None]:
-        """(B, T, H) -> (B, T, H), and the largest logits (B, heads, T) if they are tracked."""
+    def forward(self, x: Tensor, layout: TokenLayout, cache: LayerCache | None = None) -> tuple[Tensor, Tensor | None]:
+        """(B, T, H) -> (B, T, H), and the max logits (B, heads, T) if they are tracked."""
         arch = self.arch
         q = self.q_up(self.q_norm(self.q_down(x))).view(*x.shape[:2], arch.heads, -1)
         q_nope, q_rope = q.split_with_sizes([arch.nope_dim, arch.rope_dim], dim=-1)
@@ -57,13 +88,13 @@ class Attention(nn.Module):
         turned = rotate(torch.cat([q_rope, k_rope.unsqueeze(2)], dim=2), layout.rotation, arch.rope_interleave)
         q_rope, k_rope = turned.split_with_sizes([arch.heads, 1], dim=2)
         if cache is None:
-            mixed, peaks = self._expanded(q_nope, q_rope, latent, k_rope, layout)
+            mixed, max_logits = self._expanded(q_nope, q_rope, latent, k_rope, layout)
         else:
-            mixed, peaks = self._absorbed(q_nope, q_rope, latent, k_rope, cache), None
-        return self.out(mixed.reshape(*x.shape[:2], -1)), peaks
+            mixed, max_logits = self._absorbed(q_nope, q_rope, latent, k_rope, cache), None
+        return self.out(mixed.reshape(*x.shape[:2], -1)), max_logits
 
     def _expanded(
-        self, q_nope: Tensor, q_rope: Tensor, latent: Tensor, k_rope: Tensor, layout: Layout
+        self, q_nope: Tensor, q_rope: Tensor, latent: Tensor, k_rope: Tensor, layout: TokenLayout
     ) -> tuple[Tensor, Tensor | None]:
         """Training: make every head's keys and values, and attend as usual."""
         arch = self.arch
@@ -74,8 +105,8 @@ class Attention(nn.Module):
         q = torch.cat([q_nope, q_rope], dim=-1)
         k = torch.cat([k_nope, k_rope.expand(-1, -1, arch.heads, -1)], dim=-1)
         q, k, v = (part.transpose(1, 2) for part in (q, k, v))
-        mixed, peaks = attend(q, k, v, layout.mask, self.scale, layout.track_logits)
-        return mixed.transpose(1, 2), peaks
+        mixed, max_logits = attend(q, k, v, layout.mask, self.scale, layout.track_logits)
+        return mixed.transpose(1, 2), max_logits
 
     def _absorbed(self, q_nope: Tensor, q_rope: Tensor, latent: Tensor, k_rope: Tensor, cache: LayerCache) -> Tensor:
         """Decoding: attend to the latents themselves, since q · K c = Kᵀq · c and Σ p V c = V Σ p c."""
@@ -97,3 +128,51 @@ class Attention(nn.Module):
         q_rope, values = gamma.expand(-1, arch.rope_dim), gamma.new_ones(arch.heads, arch.v_dim)
         for weight, last in ((self.q_up.weight, q_rope), (self.kv_up, values)):
             local(weight).mul_(torch.cat([root, last], dim=1).view(-1, 1)[region(weight)[0]])
+
+
+class GroupedAttention(nn.Module):
+    """Grouped-query attention (GQA; arXiv 2305.13245), as in Llama, Qwen3 and Granite.
+
+    Query head h reads the keys and values of head h // (heads / kv_heads). RoPE turns the whole of each head.
+    """
+
+    def __init__(self, arch: Architecture) -> None:
+        super().__init__()
+        self.arch = arch
+        self.scale = softmax_scale(arch)
+        self.query = Linear(arch.hidden, arch.heads * arch.head_dim)
+        self.key = Linear(arch.hidden, arch.kv_heads * arch.head_dim)
+        self.value = Linear(arch.hidden, arch.kv_heads * arch.head_dim)
+        self.query_norm = Norm(arch.head_dim, arch.norm_eps) if arch.qk_norm else nn.Identity()
+        self.key_norm = Norm(arch.head_dim, arch.norm_eps) if arch.qk_norm else nn.Identity()
+        self.out = Linear(arch.heads * arch.head_dim, arch.hidden)
+
+    def forward(self, x: Tensor, layout: TokenLayout, cache: LayerCache | None = None) -> tuple[Tensor, Tensor | None]:
+        """(B, T, H) -> (B, T, H), and the max logits (B, heads, T) if they are tracked."""
+        q, k, v = (linear(x).unflatten(-1, (-1, self.arch.head_dim)) for linear in (self.query, self.key, self.value))
+        q = rotate(self.query_norm(q), layout.rotation, interleaved=False)
+        k = rotate(self.key_norm(k), layout.rotation, interleaved=False)
+        kv = torch.cat([k, v], dim=2)  # (B, T, 2 · kv_heads, head_dim)
+        if cache is None:
+            assert layout.mask is not None
+            k, v = layout.join(kv).transpose(1, 2).chunk(2, dim=1)
+            mixed, max_logits = attend(q.transpose(1, 2), k, v, layout.mask, self.scale, layout.track_logits)
+            mixed = mixed.transpose(1, 2)
+        else:
+            cache.write(kv.flatten(0, 1))
+            mixed, max_logits = cache.attend(q.flatten(0, 1), self.scale), None
+        return self.out(mixed.reshape(*x.shape[:2], -1)), max_logits
+
+    @torch.no_grad()
+    def scale_logits(self, gamma: Tensor) -> None:
+        """Multiply every logit of head h by gamma[h]. Other heads share its key, so its query takes the whole factor.
+
+        QK-norm undoes any scaling of the projections. Only its gains set the size of a logit, and all heads share
+        those, so all heads take the smallest factor.
+        """
+        if self.arch.qk_norm:
+            for norm in (self.query_norm, self.key_norm):
+                local(norm.weight).mul_(gamma.min().sqrt())
+        else:
+            weight = self.query.weight
+            local(weight).mul_(gamma.repeat_interleave(self.arch.head_dim)[region(weight)[0], None])

@@ -1,67 +1,51 @@
-"""The two small layers from which the others are built."""
+"""The small layers from which the others are built: a linear map, RMSNorm and a gated MLP."""
 
-from functools import cache
-from typing import Any
-
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from playground.model.kernels.by_hand import differentiable_gradients, is_transformed
-from playground.model.kernels.linear import Linear
+from playground.model.kernels import fast_path
+from playground.model.kernels.layers import fused_rms_norm, onednn_linear
 
 
-class Norm(nn.RMSNorm):
-    """y = weight · x · r, where r = 1 / √(mean(x²) + ε)."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        weight = self.weight
-        if x.is_cpu and x.dtype == weight.dtype == torch.float32 and self.eps and not is_transformed():
-            if torch.is_grad_enabled():
-                return CpuNorm.apply(x, weight, self.eps)
-            return (x * inverse_rms(x, self.eps)).mul_(weight)
-        # Under autocast, x may be narrower than the weight, and on a GPU the result comes back in fp32.
-        return super().forward(x.to(weight.dtype)).to(x.dtype)
+@fast_path(onednn_linear)
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    """x Wᵀ: (…, inputs) -> (…, outputs)."""
+    return F.linear(x, weight)
 
 
-class CpuNorm(torch.autograd.Function):
-    """A CPU has a fused backward pass for LayerNorm, and none for RMSNorm."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float) -> Tensor:
-        ctx.save_for_backward(x, weight, r := inverse_rms(x, eps))
-        ctx.eps = eps
-        return (x * r).mul_(weight)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight, r), (grad,) = ctx.saved_tensors, grads
-        if torch.is_grad_enabled():
-            return *differentiable_gradients(lambda x, w: F.rms_norm(x, w.shape, w, ctx.eps), (x, weight), grad), None
-        # Told that the mean is 0, LayerNorm differs only in subtracting r · mean(grad · weight) from dx.
-        dx, dweight, _ = torch.ops.aten.native_layer_norm_backward(
-            grad := grad.contiguous(), x, weight.shape, torch.zeros_like(r), r, weight, None, [True, True, False]
-        )
-        return dx.add_(r * (grad @ weight)[..., None], alpha=1 / len(weight)), dweight, None
-
-
-def inverse_rms(x: Tensor, eps: float) -> Tensor:
-    length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
-    return torch.addcmul(_constant(eps), length, length, value=1 / x.shape[-1]).rsqrt_()
-
-
-@cache
-def _constant(value: float) -> Tensor:
-    return torch.tensor(value, dtype=torch.float32, device="cpu")
+@fast_path(fused_rms_norm)
+def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    """RMSNorm: weight · x / √(mean(x²) + ε), over the last dimension."""
+    return weight * x / (x.square().mean(-1, keepdim=True) + eps).sqrt()
 
 
 def swiglu(gate_up: Tensor) -> Tensor:
+    """SwiGLU: silu(gate) · up, of the two halves of the last dimension."""
     gate, up = gate_up.chunk(2, dim=-1)
     return F.silu(gate) * up
 
 
+class Linear(nn.Linear):
+    """A linear layer with no bias."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight)
+
+
+class Norm(nn.RMSNorm):
+    """An RMSNorm layer."""
+
+    eps: float
+
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_norm(x, self.weight, self.eps)
+
+
 class MLP(nn.Module):
-    """down(silu(gate(x)) · up(x)), with gate and up in one matrix."""
+    """A gated MLP: down(silu(gate(x)) · up(x)), with gate and up in one matrix."""
 
     def __init__(self, hidden: int, width: int) -> None:
         super().__init__()

@@ -1,20 +1,41 @@
-"""The mixture of experts: sort the tokens by expert, run all experts at once, and put the results back."""
+"""The mixture of experts (MoE): many small MLPs, of which each token visits k (DeepSeek-V3, arXiv 2412.19437).
 
-import functools
-import warnings
+So the parameters grow with the E experts, and a token's cost only with k. For a token x:
+
+    s = sigmoid(W x)                          the router's score for each expert
+    chosen = top k of (s + bias)              the bias steers the choice, and nothing else
+    w_i = scale · s_i / Σ_chosen s_j          the weights, through which the router learns
+    y = shared(x) + Σ_chosen w_i · expert_i(x)
+
+No token is ever dropped. But a chosen expert learns, and is then chosen more, so two forces spread the tokens:
+
+    bias_i += rate · sign(mean load − load_i)   after each step, with no gradient: `Router.balance`
+    loss += α · Σ_i f_i P_i                     a small loss within each sequence: `sequence_balance`
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from playground.model.architecture import Architecture
-from playground.model.kernels.linear import linear, suits_onednn
-from playground.model.layers import MLP, swiglu
-from playground.model.router import Router, Routing
+from playground.model.kernels import fast_path
+from playground.model.kernels.moe import dispatch, grouped_experts
+from playground.model.layers import MLP, linear, swiglu
+
+
+class Routing(NamedTuple):
+    """A router's decision for N tokens."""
+
+    experts: Tensor  # (N, k) the chosen
+    weights: Tensor  # (N, k) w
+    scores: Tensor  # (N, E) s, without the bias
 
 
 class MoE(nn.Module):
-    """shared(x) + Σ weight_i · expert_i(x), over a token's k experts. No token is ever dropped."""
+    """The layer: y = shared(x) + Σ w_i · expert_i(x), for (N, H) tokens."""
 
     def __init__(self, arch: Architecture) -> None:
         super().__init__()
@@ -23,21 +44,65 @@ class MoE(nn.Module):
         self.shared = MLP(arch.hidden, arch.shared_experts * arch.expert_width) if arch.shared_experts else None
 
     def forward(self, x: Tensor, replay: Tensor | None = None) -> tuple[Tensor, Routing]:
-        """(N, H) -> (N, H)"""
         routing = self.router(x, replay)
-        (tokens, k), experts = routing.experts.shape, routing.scores.shape[-1]
-        visits = routing.experts.flatten()
-        order = visits.argsort(stable=True)
-        counts = visits.new_zeros(experts).scatter_add_(0, visits, torch.ones_like(visits))
-        # The backward pass of index_select adds in a fixed order on a CPU. That of x[order] does not.
-        results = self.experts(x.index_select(0, order // k), counts)
-        results = results.index_select(0, order.argsort()).view(tokens, k, -1)
-        y = (results * routing.weights[..., None]).sum(1).to(x.dtype)
-        return (y if self.shared is None else y + self.shared(x)), routing
+        outputs = dispatch(self.experts, x, routing.experts, count=routing.scores.shape[-1])  # (N, k, H)
+        y = (outputs * routing.weights[..., None]).sum(1).to(x.dtype)
+        if self.shared is not None:
+            y = y + self.shared(x)
+        return y, routing
+
+
+class Router(nn.Module):
+    """The gate, which scores the experts, chooses k and weights them."""
+
+    bias: Tensor
+
+    def __init__(self, arch: Architecture) -> None:
+        super().__init__()
+        self.arch = arch
+        self.weight = nn.Parameter(torch.empty(arch.experts, arch.hidden))
+        self.register_buffer("bias", torch.zeros(arch.experts, dtype=torch.float32))
+
+    def forward(self, x: Tensor, replay: Tensor | None = None) -> Routing:
+        """Route (N, H) tokens. A token keeps its experts in `replay` (N, k), unless they are −1."""
+        with torch.autocast(x.device.type, enabled=False):  # in bf16, close scores would tie
+            logits = F.linear(x.float(), self.weight.float())
+        scores = logits.sigmoid() if self.arch.router == "sigmoid" else logits.softmax(-1)
+        experts = self._choose(scores.detach() + self.bias)
+        if replay is not None:
+            experts = torch.where((replay >= 0).all(-1, keepdim=True), replay, experts)
+        weights = scores.gather(-1, experts)
+        if self.arch.normalize_routes:
+            weights = weights / (weights.sum(-1, keepdim=True) + 1e-20)
+        return Routing(experts, weights * self.arch.routed_scale, scores)
+
+    def _choose(self, merit: Tensor) -> Tensor:
+        """The top k, from the best few groups of experts if the architecture has groups."""
+        arch = self.arch
+        if arch.active_groups < arch.expert_groups:  # a group is as good as its two best experts
+            groups = merit.unflatten(-1, (arch.expert_groups, -1))
+            group_merit = groups.topk(min(2, groups.shape[-1])).values.sum(-1)
+            best = group_merit.topk(arch.active_groups).indices
+            penalty = torch.full_like(group_merit, -torch.inf).scatter_(-1, best, 0.0)
+            merit = (groups + penalty[..., None]).flatten(-2)
+        return merit.topk(arch.active_experts).indices
+
+    def balance(self, load: Tensor, rate: float) -> None:
+        """Move the bias towards the idle experts, given the (E,) count of tokens that each got."""
+        if self.arch.router == "sigmoid":  # the checkpoints of softmax routers have no place for a bias
+            self.bias += rate * (load.sum() - len(load) * load).sign()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Follow the model to any device, but stay in fp32: bf16 would round the bias's small steps away."""
+        bias = self.bias
+        super()._apply(fn, recurse)
+        if self.bias.dtype != torch.float32:
+            self.bias = bias.to(self.bias.device)
+        return self
 
 
 class Experts(nn.Module):
-    """E MLPs, stacked."""
+    """The E routed experts: gated MLPs whose weights are stacked."""
 
     def __init__(self, arch: Architecture) -> None:
         super().__init__()
@@ -48,34 +113,26 @@ class Experts(nn.Module):
         return run_experts(x, counts, self.gate_up, self.down)
 
 
+@fast_path(grouped_experts)
 def run_experts(x: Tensor, counts: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
-    """The first counts[0] rows of x go through expert 0, the next counts[1] through expert 1, and so on."""
-    if torch.is_autocast_enabled(x.device.type):  # grouped_mm ignores autocast
-        x = x.to(torch.get_autocast_dtype(x.device.type))
-    gate_up, down = gate_up.to(x.dtype), down.to(x.dtype)
-    if torch.compiler.is_compiling() and x.dtype != torch.bfloat16:  # it can trace grouped_mm in bf16 alone
-        return torch.compiler.disable(run_experts)(x, counts, gate_up, down)
-    # Under expert parallelism a rank may get no tokens. Plain products then still give its experts zero gradients.
-    if len(x) and not suits_onednn(x, parts=2 * len(down)) and has_grouped_mm(x.device, x.dtype, *down.shape[1:]):
-        ends = counts.cumsum(0, dtype=torch.int32)
-        return F.grouped_mm(swiglu(F.grouped_mm(x, gate_up.mT, offs=ends)), down.mT, offs=ends)
-    parts = zip(x.split(counts.tolist()), gate_up, down, strict=True)
-    return torch.cat([linear(swiglu(linear(part, first)), second) for part, first, second in parts])
+    """Each expert's MLP on its own tokens. The first counts[0] rows of x are expert 0's, and so on."""
+    experts = zip(x.split(counts.tolist()), gate_up, down, strict=True)
+    return torch.cat([linear(swiglu(linear(tokens, first)), second) for tokens, first, second in experts])
 
 
-@functools.cache
-def has_grouped_mm(device: torch.device, dtype: torch.dtype, hidden: int, width: int) -> bool:
-    """Try the kernel once, and say so if it refuses. It wants rows that are multiples of 16 bytes, for one thing."""
-    x = torch.zeros(16, hidden, device=device, dtype=dtype)
-    ends = torch.tensor([16], device=device, dtype=torch.int32)
-    try:
-        for matrix in (x.new_zeros(1, width, hidden).mT, x.new_zeros(1, hidden, width)):  # forward, backward
-            F.grouped_mm(x, matrix, offs=ends)
-    except RuntimeError as error:
-        warnings.warn(
-            f"Experts will run one by one, since grouped_mm cannot take widths {hidden} and {width} "
-            f"in {dtype} on {device}: {str(error).splitlines()[0]}",
-            stacklevel=1,
-        )
-        return False
-    return True
+def sequence_balance(scores: Tensor, segments: Tensor, k: int) -> Tensor:
+    """The balance loss Σ_i f_i P_i, summed over sequences and averaged over layers. A balanced sequence adds 1.
+
+    Over the T tokens of a sequence, f_i = E / (k T) · #{tokens with i among their k highest scores}, which has no
+    gradient, and P_i is the mean of s_i / Σ_j s_j. `scores` is (N, layers, E); segment −1 of (N,) is padding.
+    """
+    _, layers, experts = scores.shape
+    ids, sequence, lengths = segments.unique(return_inverse=True, return_counts=True)
+
+    def mean_by_sequence(values: Tensor) -> Tensor:
+        return values.new_zeros(len(ids), layers, experts).index_add(0, sequence, values) / lengths[:, None, None]
+
+    chosen = torch.zeros_like(scores).scatter_(-1, scores.detach().topk(k).indices, experts / k)
+    shares = scores / (scores.sum(-1, keepdim=True) + 1e-20)
+    f, p = mean_by_sequence(chosen), mean_by_sequence(shares)
+    return (f * p)[ids >= 0].sum() / max(layers, 1)

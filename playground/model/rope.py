@@ -45,15 +45,15 @@ def sharpening(yarn: Yarn, mscale: float) -> float:
 
 
 def softmax_scale(arch: Architecture) -> float:
-    """Only DeepSeek's models sharpen the softmax itself. The others leave that to `rotations`."""
+    """The factor on q · k. Only DeepSeek's models put YaRN's gain here. The others leave it to `rotations`."""
     gain = sharpening(arch.yarn, arch.yarn.mscale_all_dim) if arch.yarn and arch.is_latent else 1.0
     return arch.attention_scale or gain**2 / math.sqrt(arch.query_dim)
 
 
 def rotations(arch: Architecture, positions: Tensor) -> Tensor:
-    """(B, T) positions -> (B, T, 1, rotated_dim / 2) complex factors, to be shared by all heads and layers."""
-    gain = 1.0
-    if (yarn := arch.yarn) and yarn.mscale and yarn.mscale_all_dim:
+    """The complex factors (B, T, 1, rotated_dim / 2) of (B, T) positions, which all heads and layers share."""
+    yarn, gain = arch.yarn, 1.0
+    if yarn and yarn.mscale and yarn.mscale_all_dim:
         gain = sharpening(yarn, yarn.mscale) / sharpening(yarn, yarn.mscale_all_dim)
     elif yarn:
         gain = sharpening(yarn, 1.0)
@@ -71,4 +71,5 @@ def _on_device(values: tuple[float, ...], device: torch.device) -> Tensor:
 def rotate(x: Tensor, rotation: Tensor, interleaved: bool) -> Tensor:
     """Turn (B, T, heads, rotated_dim). The result is always interleaved, which no dot product can notice."""
     pairs = x.view(*x.shape[:-1], -1, 2) if interleaved else x.view(*x.shape[:-1], 2, -1).mT
-    return torch.view_as_real(torch.view_as_complex(pairs.float().contiguous()) * rotation).flatten(-2).to(x.dtype)
+    turned = torch.view_as_complex(pairs.float().contiguous()) * rotation
+    return torch.view_as_real(turned).flatten(-2).to(x.dtype)

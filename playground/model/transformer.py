@@ -12,16 +12,12 @@ from torch.utils.checkpoint import checkpoint
 from playground.common.local import local, region
 from playground.common.seeds import seed_at
 from playground.model.architecture import Architecture
-from playground.model.attention import Attention, Layout
+from playground.model.attention import AllGatherRows, Attention, GroupedAttention, TokenLayout, causal_mask, whole_rows
 from playground.model.cache import Cache, LayerCache
-from playground.model.grouped_attention import GroupedAttention
-from playground.model.kernels.attend import Join, causal_mask, whole_rows
-from playground.model.kernels.blockwise import Mask
-from playground.model.kernels.linear import Linear
-from playground.model.layers import MLP, Norm
-from playground.model.moe import MoE
+from playground.model.kernels.attention import Mask
+from playground.model.layers import MLP, Linear, Norm
+from playground.model.moe import MoE, Router, Routing, sequence_balance
 from playground.model.rope import rotations
-from playground.model.router import Router, Routing, sequence_balance
 
 
 @dataclass
@@ -33,26 +29,25 @@ class Trace:
     scores: Tensor  # (B, T, moe_layers, E) the routers' scores
     segments: Tensor  # (B, T)
     max_logits: Tensor | None  # (layers, heads) if tracked; −inf if there was only padding
-    join: Join
+    join: AllGatherRows
 
     @property
     def load(self) -> Tensor:
-        """(moe_layers, E): how many tokens visited each expert."""
+        """How many tokens visited each expert: (moe_layers, E)."""
         visited = torch.zeros_like(self.scores, dtype=torch.bool).scatter_(-1, self.routes, True)
         return visited[self.segments >= 0].sum(0)
 
     @property
     def balance(self) -> Tensor:
-        """The sequence-wise balance loss, summed over sequences and averaged over layers.
-
-        Ranks that share their rows each return their share of it.
-        """
+        """The loss `sequence_balance`. Ranks that share their rows each return their share of it."""
         scores, segments = self.join(self.scores), self.join(self.segments)
         loss = sequence_balance(scores.flatten(0, 1), segments.flatten(), k=self.routes.shape[-1])
         return loss * (self.segments.shape[1] / segments.shape[1])
 
 
 class Block(nn.Module):
+    """One pre-norm block: x += attention(norm(x)), and then x += mlp(norm(x)), where the MLP may be an MoE."""
+
     def __init__(self, arch: Architecture, dense: bool) -> None:
         super().__init__()
         self.attention_norm = Norm(arch.hidden, arch.norm_eps)
@@ -62,14 +57,15 @@ class Block(nn.Module):
         self.residual_scale = arch.residual_scale
 
     def forward(
-        self, x: Tensor, layout: Layout, replay: Tensor | None, cache: LayerCache | None
+        self, x: Tensor, layout: TokenLayout, replay: Tensor | None, cache: LayerCache | None
     ) -> tuple[Tensor, Routing | None, Tensor | None]:
-        y, peaks = self.attention(self.attention_norm(x), layout, cache)
+        y, max_logits = self.attention(self.attention_norm(x), layout, cache)
         x = x.add(y, alpha=self.residual_scale)
         if isinstance(self.mlp, MLP):
-            return x.add(self.mlp(self.mlp_norm(x)), alpha=self.residual_scale), None, peaks
-        y, routing = self.mlp(self.mlp_norm(x).flatten(0, 1), replay)
-        return x.add(y.view_as(x), alpha=self.residual_scale), routing, peaks
+            y, routing = self.mlp(self.mlp_norm(x)), None
+        else:
+            y, routing = self.mlp(self.mlp_norm(x).flatten(0, 1), replay)
+        return x.add(y.view_as(x), alpha=self.residual_scale), routing, max_logits
 
 
 class Decoder(nn.Module):
@@ -90,14 +86,14 @@ class Decoder(nn.Module):
         routes: Tensor | None = None,
         cache: Cache | None = None,
         track_logits: bool = False,
-        join: Join = whole_rows,
+        join: AllGatherRows = whole_rows,
         recompute: bool = False,
     ) -> Trace:
         """Run (B, T) tokens. By default each row is one sequence that starts at position 0.
 
         To pack sequences, give each a segment id of its own in the whole batch, and give padding −1.
         `routes` (B, T, moe_layers, k) sends tokens to the experts that they visited before; −1 leaves the choice free.
-        Where the tokens are only this rank's part of the rows, `join` fetches the other parts.
+        Where the tokens are only this rank's part of the rows, `join` all-gathers the other parts.
         `recompute` keeps only each block's input for the backward pass, and runs the block again there.
         """
         arch, (rows, length) = self.arch, tokens.shape
@@ -108,9 +104,9 @@ class Decoder(nn.Module):
         if segments is None:
             segments = torch.arange(rows, device=tokens.device)[:, None].expand(rows, length)
 
-        x = _scaled(self.embedding(tokens), arch.embedding_scale)
+        x = self.embedding(tokens) * arch.embedding_scale
         mask = Mask(causal_mask(positions, segments, x.dtype, join)) if cache is None else None
-        layout = Layout(rotations(arch, positions), mask, track_logits, join)
+        layout = TokenLayout(rotations(arch, positions), mask, track_logits, join)
         caches = [None] * arch.layers if cache is None else cache.open(positions, segments)
         moe_blocks = arch.moe_blocks
         replays = {} if routes is None else dict(zip(moe_blocks, routes.flatten(0, 1).unbind(1), strict=True))
@@ -121,21 +117,20 @@ class Decoder(nn.Module):
         for layer, block in enumerate(self.blocks):
             # Stopping the second run early could skip the hooks that free a sharded block's weights.
             call = partial(checkpoint, block, use_reentrant=False, early_stop=False) if recompute else block
-            x, routing, peaks = call(x, layout, replays.get(layer), caches[layer])
+            x, routing, query_maxima = call(x, layout, replays.get(layer), caches[layer])
             if routing is not None:
                 visited[:, moe_blocks.index(layer)] = routing.experts
                 scores[:, moe_blocks.index(layer)] = routing.scores
             if max_logits is not None:
-                max_logits[layer] = peaks.masked_fill(segments[:, None] < 0, -torch.inf).amax((0, 2))
+                max_logits[layer] = query_maxima.masked_fill(segments[:, None] < 0, -torch.inf).amax((0, 2))
         visited, scores = visited.unflatten(0, tokens.shape), scores.unflatten(0, tokens.shape)
-        return Trace(_scaled(self.norm(x), 1 / arch.logit_divisor), visited, scores, segments, max_logits, join)
-
-
-def _scaled(x: Tensor, factor: float) -> Tensor:
-    return x if factor == 1 else x * factor
+        hidden = self.norm(x) * (1 / arch.logit_divisor)
+        return Trace(hidden, visited, scores, segments, max_logits, join)
 
 
 class Transformer(nn.Module):
+    """The language model: a decoder and an output head."""
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
@@ -146,7 +141,7 @@ class Transformer(nn.Module):
             self.init_weights(seed=0)
 
     def forward(self, tokens: Tensor, *columns: Any, read: Callable[[Trace], Any] | None = None, **options: Any) -> Any:
-        """(B, T) ids -> (B, T, V) logits. Further arguments go to `Decoder.forward`.
+        """The (B, T, V) logits of (B, T) ids. Further arguments go to `Decoder.forward`.
 
         With `read`, returns `read(trace)` instead, which can call `head` on just the positions that it needs.
         It runs inside this call, because only there are the weights of a sharded head whole.
@@ -156,21 +151,24 @@ class Transformer(nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """Where the weights are."""
         return self.head.weight.device
 
     @property
     def routers(self) -> list[Router]:
+        """The router of each MoE layer, in order."""
         return [module for module in self.modules() if isinstance(module, Router)]
 
     @torch.no_grad()
     def init_weights(self, seed: int) -> None:
-        """Each matrix is drawn from its own name and expert index, so it is the same on any device or layout."""
+        """Draw the first weights. A matrix's seed is its name and expert, so it is the same on any device or layout."""
         for name, parameter in self.named_parameters():
             mine, place = local(parameter), region(parameter)
             if parameter.ndim == 1:
                 mine.fill_(1.0)
                 continue
-            for expert, matrix in enumerate(mine, place[0].start) if parameter.ndim == 3 else [(0, mine)]:
+            matrices = enumerate(mine, place[0].start) if parameter.ndim == 3 else [(0, mine)]
+            for expert, matrix in matrices:
                 generator = torch.Generator().manual_seed(seed_at(seed, name, expert))
                 whole = torch.randn(parameter.shape[-2:], generator=generator, device="cpu")
                 matrix.copy_(self.architecture.init_std * whole[place[-2:]])
@@ -183,7 +181,7 @@ class Transformer(nn.Module):
             router.balance(counts, rate)
 
     def clip_qk(self, max_logits: Tensor, threshold: float) -> None:
-        """Kimi K2's QK-clip: shrink each head whose largest logit S passed the threshold τ by γ = τ / S."""
+        """Kimi K2's QK-clip: shrink each head whose max logit S passed the threshold τ by γ = τ / S."""
         gammas = torch.where(max_logits > threshold, threshold / max_logits, 1.0)
         attentions = (module for module in self.modules() if isinstance(module, Attention | GroupedAttention))
         for attention, gamma in zip(attentions, gammas, strict=True):

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from playground.model.moe import has_grouped_mm
+from playground.model.kernels.moe import has_grouped_mm
 
 
 def test_replay_decides_the_experts_and_minus_one_leaves_them_free(model):

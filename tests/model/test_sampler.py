@@ -8,7 +8,8 @@ from torch.testing import assert_close
 from playground.common.errors import InputError
 from playground.common.seeds import seed_at
 from playground.model.architecture import Architecture
-from playground.model.sampler import OPENING, Sampler, choose, sample
+from playground.model.kernels.sampler import SHARED_PREFIX
+from playground.model.sampler import Sampler, choose, sample
 from playground.model.transformer import Transformer
 
 
@@ -51,7 +52,7 @@ def test_ragged_prompts_match_a_full_pass(make_model, dense_layers):
 def test_episodes_that_come_go_and_rewrite_their_past_match_a_full_pass(make_model, attention):
     model = make_model(attention=attention, kv_heads=2)
     rng, sampler, requests = random.Random(0), Sampler(model), {}
-    system = rng.choices(range(50), k=OPENING + 5)
+    system = rng.choices(range(50), k=SHARED_PREFIX + 5)
 
     def submit(key, past):
         prompt = past + rng.choices(range(50), k=rng.choice([0, 1, 3, 9, 30]) if past else rng.randint(1, 20))
@@ -83,8 +84,8 @@ def test_a_tick_is_one_call_that_feeds_only_what_is_new(model):
     assert calls == [5, 2, 4 + 1]
 
 
-def test_a_long_opening_is_fed_once(make_model):
-    model, system = make_model(attention="grouped", kv_heads=2), torch.randint(50, (OPENING + 6,)).tolist()
+def test_a_shared_prefix_is_fed_once(make_model):
+    model, system = make_model(attention="grouped", kv_heads=2), torch.randint(50, (SHARED_PREFIX + 6,)).tolist()
     prompts = [system + rest for rest in ([1, 2, 3], [1, 2, 3], [1, 4], [5, 6, 7], [5, 6, 7], [])]
     calls = record_calls(model)
     completions = sample(model, prompts, max_new_tokens=2)

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 from torch.testing import assert_close
 
 from playground.model.architecture import Architecture
+from playground.model.attention import attend, causal_mask
 from playground.model.groups import parameter_groups
-from playground.model.kernels.attend import attend, causal_mask
 from playground.model.transformer import Transformer
 
 

@@ -1,4 +1,4 @@
-"""The backward passes that are written by hand, against autograd on the plain formulas."""
+"""Each kernel against its plain formula in `model/`, in output and in derivatives."""
 
 import pytest
 import torch
@@ -6,9 +6,11 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from playground.model.architecture import Architecture
-from playground.model.kernels import linear
-from playground.model.kernels.attend import attend, causal_mask
-from playground.model.layers import Norm
+from playground.model.attention import attend, causal_mask
+from playground.model.kernels import attention as attention_kernels
+from playground.model.kernels import layers as kernels
+from playground.model.kernels.moe import grouped_experts
+from playground.model.layers import Norm, linear, rms_norm
 from playground.model.moe import run_experts
 from playground.model.transformer import Transformer
 
@@ -22,12 +24,12 @@ def derivatives(function, inputs, second):
 
 @pytest.mark.parametrize("second", [False, True], ids=["first", "second"])
 @pytest.mark.parametrize("scale", [1.0, 1e-3, 0.0])
-def test_the_norm_has_the_derivatives_of_torchs(second, scale):
+def test_the_norm_has_the_derivatives_of_the_formula(second, scale):
     norm = Norm(24, 1e-2)
     norm.weight.data.normal_()
     x = (scale * (torch.randn(3, 7, 40) + 2)).requires_grad_()  # a mean far from 0, and a slice
     ours = derivatives(lambda x, _: norm(x[..., :24]), (x, norm.weight), second)
-    theirs = derivatives(lambda x, w: F.rms_norm(x[..., :24], (24,), w, 1e-2), (x, norm.weight), second)
+    theirs = derivatives(lambda x, w: rms_norm.__wrapped__(x[..., :24], w, 1e-2), (x, norm.weight), second)
     assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
     with torch.no_grad():
         assert_close(norm(x[..., :24]), theirs[0])
@@ -40,7 +42,39 @@ def test_attention_has_the_derivatives_of_the_formula(second, length, sequence):
     places = torch.arange(length).expand(2, -1)
     mask = causal_mask(places % sequence, places // sequence, torch.float64)
     ours = derivatives(lambda q, k, v: attend(q, k, v, mask, 0.3, track_logits=True)[0], inputs, second)
-    assert_close(ours, derivatives(lambda q, k, v: (0.3 * q @ k.mT + mask).softmax(-1) @ v, inputs, second))
+    assert_close(ours, derivatives(lambda q, k, v: attend.__wrapped__(q, k, v, mask, 0.3)[0], inputs, second))
+
+
+@pytest.mark.parametrize("short", [512, 0], ids=["blocks", "fused"])
+@pytest.mark.parametrize("key_heads", [1, 2, 6])
+@pytest.mark.parametrize("queries", [1, 40])
+def test_every_attention_kernel_gives_the_formulas_output_gradient_and_max_logit(
+    monkeypatch, short, key_heads, queries
+):
+    monkeypatch.setattr(attention_kernels, "SHORT", short)
+    shapes = (2, 6, queries, 8), (2, key_heads, 40, 8), (2, key_heads, 40, 5)
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    places = torch.arange(40).expand(2, -1)
+    mask = causal_mask(places % 25, places // 25, torch.float64)[:, :, -queries:]
+
+    def results(function):
+        max_logits = function(*inputs, mask, 0.3, track_logits=True)[1]
+        return max_logits, derivatives(lambda *qkv: function(*qkv, mask, 0.3)[0], inputs, False)
+
+    assert_close(results(attend), results(attend.__wrapped__))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_torchs_own_norm_gives_the_formula(dtype):
+    x, weight = torch.randn(5, 24, dtype=dtype), torch.randn(24, dtype=torch.float64)
+    assert_close(rms_norm(x, weight, 1e-2), rms_norm.__wrapped__(x.double(), weight, 1e-2).to(dtype))
+
+
+def test_grouped_experts_have_the_derivatives_of_the_formula():
+    counts = torch.tensor([0, 3, 19, 6])
+    inputs = [torch.randn(shape).div(4).requires_grad_() for shape in ((28, 32), (4, 16, 32), (4, 32, 8))]
+    ours = derivatives(lambda x, *weights: grouped_experts(x, counts, *weights), inputs, False)
+    assert_close(ours, derivatives(lambda x, *weights: run_experts.__wrapped__(x, counts, *weights), inputs, False))
 
 
 @pytest.fixture
@@ -48,10 +82,10 @@ def onednn(monkeypatch):
     """As on a CPU where it is faster. The list gains an entry for each product."""
     if not torch.backends.mkldnn.is_available():
         pytest.skip("This PyTorch has no oneDNN.")
-    products, product = [], linear._product
-    monkeypatch.setattr(linear, "_beats_mkl", lambda: True)
-    monkeypatch.setattr(linear, "SMALLEST", 0)
-    monkeypatch.setattr(linear, "_product", lambda *pair: products.append(1) or product(*pair))
+    products, product = [], kernels._product
+    monkeypatch.setattr(kernels, "_beats_mkl", lambda: True)
+    monkeypatch.setattr(kernels, "SMALLEST", 0)
+    monkeypatch.setattr(kernels, "_product", lambda *pair: products.append(1) or product(*pair))
     return products
 
 
@@ -60,15 +94,15 @@ def onednn(monkeypatch):
 @pytest.mark.parametrize("rows", [(64,), (3, 15)])
 def test_a_wide_layer_has_the_derivatives_of_torchs(onednn, second, outputs, rows):
     inputs = [torch.randn(*shape, 260).div(16).requires_grad_() for shape in (rows, (outputs,))]
-    ours = derivatives(lambda x, w: linear.linear(x[..., :256], w[:, :256]), inputs, second)
-    theirs = derivatives(lambda x, w: F.linear(x[..., :256], w[:, :256]), inputs, second)
+    ours = derivatives(lambda x, w: linear(x[..., :256], w[:, :256]), inputs, second)
+    theirs = derivatives(lambda x, w: linear.__wrapped__(x[..., :256], w[:, :256]), inputs, second)
     assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
     assert onednn
 
 
 def test_a_wide_layer_takes_a_broadcast_gradient_and_an_edit_in_place(onednn):
     x, weight = torch.randn(32, 256, requires_grad=True), torch.randn(7, 256, requires_grad=True)
-    ours, theirs = (torch.autograd.grad(f(x, weight).add_(1).sum(), (x, weight)) for f in (linear.linear, F.linear))
+    ours, theirs = (torch.autograd.grad(f(x, weight).add_(1).sum(), (x, weight)) for f in (linear, linear.__wrapped__))
     assert_close(ours, theirs)
     assert len(onednn) == 3
 

@@ -1,0 +1,53 @@
+"""Kernels for the mixture of experts: sort the tokens by expert, run all experts at once, and put the results back."""
+
+import functools
+import warnings
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from playground.model.kernels.layers import suits_onednn
+from playground.model.layers import swiglu
+
+
+def dispatch(experts: nn.Module, x: Tensor, chosen: Tensor, count: int) -> Tensor:
+    """What each of the (N, H) tokens gets from each of its `chosen` (N, k) experts, of `count` in all: (N, k, H)."""
+    (tokens, k), visits = chosen.shape, chosen.flatten()
+    order = visits.argsort(stable=True)
+    counts = visits.new_zeros(count).scatter_add_(0, visits, torch.ones_like(visits))
+    # The backward pass of index_select adds in a fixed order on a CPU. That of x[order] does not.
+    results = experts(x.index_select(0, order // k), counts)
+    return results.index_select(0, order.argsort()).view(tokens, k, -1)
+
+
+def grouped_experts(x: Tensor, counts: Tensor, gate_up: Tensor, down: Tensor) -> Tensor | None:
+    """`run_experts` in two calls of grouped_mm, where that can run."""
+    if torch.is_autocast_enabled(x.device.type):  # grouped_mm ignores autocast
+        x = x.to(torch.get_autocast_dtype(x.device.type))
+    if torch.compiler.is_compiling() and x.dtype != torch.bfloat16:  # it can trace grouped_mm in bf16 alone
+        return torch.compiler.disable(grouped_experts)(x, counts, gate_up, down)
+    # Under expert parallelism a rank may get no tokens. The formula then still gives its experts zero gradients.
+    if not len(x) or suits_onednn(x, parts=2 * len(down)) or not has_grouped_mm(x.device, x.dtype, *down.shape[1:]):
+        return None
+    ends = counts.cumsum(0, dtype=torch.int32)
+    inner = swiglu(F.grouped_mm(x, gate_up.to(x.dtype).mT, offs=ends))
+    return F.grouped_mm(inner, down.to(x.dtype).mT, offs=ends)
+
+
+@functools.cache
+def has_grouped_mm(device: torch.device, dtype: torch.dtype, hidden: int, width: int) -> bool:
+    """Whether the kernel takes these widths, with one warning if not. Its rows must be multiples of 16 bytes."""
+    x = torch.zeros(16, hidden, device=device, dtype=dtype)
+    ends = torch.tensor([16], device=device, dtype=torch.int32)
+    try:
+        for matrix in (x.new_zeros(1, width, hidden).mT, x.new_zeros(1, hidden, width)):  # forward, backward
+            F.grouped_mm(x, matrix, offs=ends)
+    except RuntimeError as error:
+        warnings.warn(
+            f"Experts will run one by one, since grouped_mm cannot take widths {hidden} and {width} "
+            f"in {dtype} on {device}: {str(error).splitlines()[0]}",
+            stacklevel=1,
+        )
+        return False
+    return True
