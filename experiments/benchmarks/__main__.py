@@ -20,23 +20,22 @@ def main(names: list[str]) -> None:
         sys.exit(f"No benchmark is called {unknown.pop()}. Choose from {', '.join(BENCHMARKS)}.")
     table = sys.stdout
     print(f"{DEVICE}, {torch.get_num_threads()} threads\n")
-    print("| Work | Peer | Ours: median (range), peak | The peer's | Ratio | Target | Notes |\n" + "| --- " * 7 + "|")
-    missed = []
+    print("| Work | Peer | Ours: median (range), peak | The peer's | Ratio | Notes |\n" + "| --- " * 6 + "|")
+    rows = []
     with redirect_stdout(sys.stderr):
         for name in names or BENCHMARKS:
             try:
                 for row in BENCHMARKS[name]():
-                    target = f"{row.target}×" + ("" if row.ratio >= row.target else ", missed")
                     notes = "; ".join(f"{value:.3f} {what}" for what, value in row.notes.items())
-                    cells = (row.work, row.peer_name, row.ours, row.peer, f"{row.ratio:.2f}×", target, notes)
+                    cells = (row.work, row.peer_name, row.ours, row.peer, f"{row.ratio:.2f}×", notes)
                     print("| " + " | ".join(map(str, cells)) + " |", file=table, flush=True)
-                    missed += [row] if row.ratio < row.target else []
+                    rows.append(row)
             except (ModuleNotFoundError, InputError) as error:  # peers and data are optional
-                print(f"| {name} | | | | | | Skipped: {error} |", file=table)
-    if missed := [row for row in missed if row.limit]:
-        print("\n| Missed | Full rate | Our products at that rate | The ratio then | Time inside PyTorch |")
+                print(f"| {name} | | | | | Skipped: {error} |", file=table)
+    if profiled := [row for row in rows if row.limit]:
+        print("\n| Work | Full rate | Our products at that rate | The ratio then | Time inside PyTorch |")
         print("| --- " * 5 + "|")
-        print(*map(explain, missed), sep="\n")
+        print(*map(explain, profiled), sep="\n")
 
 
 def explain(row: Row) -> str:

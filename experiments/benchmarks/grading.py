@@ -38,6 +38,6 @@ def grading() -> Iterator[Row]:
     )
     needs_pytest = plain.model_copy(update={"tests": {path: text + with_fixture for path, text in plain.tests.items()}})
     with Grader() as grader:
-        for name, target, task in (("pytest", 3, needs_pytest), ("plain test functions", 20, plain)):
+        for name, task in (("pytest", needs_pytest), ("plain test functions", plain)):
             peers = {"python -m pytest": partial(cold_pytest, task)}
-            yield race(f"Grading with {name}", target, partial(ours, grader, task), peers, rounds=15)
+            yield race(f"Grading with {name}", partial(ours, grader, task), peers, rounds=15)

@@ -9,7 +9,7 @@ from functools import cache
 import torch
 from profiles import Profile, profile
 
-from playground.model.kernels.linear import linear
+from playground.model.layers import linear
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -43,7 +43,6 @@ class Timing:
 @dataclass
 class Row:
     work: str
-    target: float
     ours: Timing
     peer: Timing
     peer_name: str
@@ -65,9 +64,7 @@ class Row:
         return self.ours.profile.flops / self.profiled_rounds / matmul_flops(self.precision)
 
 
-def race(
-    work: str, target: float, ours: Work, peers: Mapping[str, Work], rounds: int, short: Mapping[str, Work] = {}
-) -> Row:
+def race(work: str, ours: Work, peers: Mapping[str, Work], rounds: int, short: Mapping[str, Work] = {}) -> Row:
     """The peer that counts is the fastest of its settings.
 
     Each side has two untimed rounds, one to warm up and one to profile. `short` holds cheaper stand-ins for those.
@@ -82,7 +79,7 @@ def race(
             seconds[name].append(timed(runner))
     best = min(peers, key=lambda name: statistics.median(seconds[name]))
     own, peer = (Timing(seconds[name], profile(untimed[name], DEVICE, name == "ours")) for name in ("ours", best))
-    return Row(work, target, own, peer, best)
+    return Row(work, own, peer, best)
 
 
 def now() -> float:

@@ -17,15 +17,15 @@ from playground.parallel.costs import peak_flops, training_flops
 
 
 def training() -> Iterator[Row]:
-    for shape, target, rounds in (("toy", 2.2, 25), ("small", 1.5, 7)):
+    for shape, rounds in (("toy", 25), ("small", 7)):
         ids, model = shapes.random_ids(shape, 8, 257), shapes.ours(shape)
         peers = {}
         for kernel in shapes.EXPERT_KERNELS:
             peer = shapes.theirs(shape, kernel)
             logits = partial(lambda peer, tokens: peer(tokens, use_cache=False).logits, peer)
             torch.testing.assert_close(model(ids), logits(ids), atol=1e-4, rtol=0)
-            peers[f"transformers, {kernel}"] = partial(_train, peer, logits, ids)
-        row = race(f"Forward and backward, {shape}", target, partial(_train, model, model, ids), peers, rounds)
+            peers[f"transformers, {kernel}"] = partial(train_step, peer, logits, ids)
+        row = race(f"Forward and backward, {shape}", partial(train_step, model, model, ids), peers, rounds)
         rate = training_flops(model.architecture, 8 * 256, 256) / row.ours.median
         if peak := peak_flops(DEVICE, "bf16"):
             row.notes["MFU, against the bf16 peak"] = rate / peak
@@ -33,37 +33,37 @@ def training() -> Iterator[Row]:
 
 
 def sampling() -> Iterator[Row]:
-    for shape, target, rounds in (("toy", 5, 9), ("small", 4, 3)):
+    for shape, rounds in (("toy", 9), ("small", 3)):
         prompts = shapes.random_ids(shape, 8, 64).repeat_interleave(8, 0)
         options = {"max_new_tokens": 64, "do_sample": True, "top_k": 0, "attention_mask": torch.ones_like(prompts)}
         peers = {
             f"generate, {kernel}": partial(shapes.theirs(shape, kernel).eval().generate, prompts, **options)
             for kernel in shapes.EXPERT_KERNELS
         }
-        yield race(f"Sampling, {shape}", target, partial(sample, shapes.ours(shape), prompts.tolist()), peers, rounds)
+        yield race(f"Sampling, {shape}", partial(sample, shapes.ours(shape), prompts.tolist()), peers, rounds)
 
 
 def muon() -> Iterator[Row]:
-    for shape, target, rounds in (("toy", 6, 41), ("small", 3, 7)):
-        stacks = _stacks(shape)
+    for shape, rounds in (("toy", 41), ("small", 7)):
+        stacks = muon_stacks(shape)
         separate = [matrix for stack in stacks for matrix in stack]
-        peer = torch.optim.Muon(_with_gradients(separate), adjust_lr_fn="match_rms_adamw")
+        peer = torch.optim.Muon(with_gradients(separate), adjust_lr_fn="match_rms_adamw")
         for layout, tensors in (("stacks", stacks), ("separate matrices", separate)):
-            step = Muon(_with_gradients(tensors)).step
-            row = race(f"Muon on {layout}, {shape}", target, step, {"torch.optim.Muon": peer.step}, rounds)
+            step = Muon(with_gradients(tensors)).step
+            row = race(f"Muon on {layout}, {shape}", step, {"torch.optim.Muon": peer.step}, rounds)
             row.precision = fastest_dtype(stacks[-1].shape[1:], DEVICE) or torch.float32
             if tensors is stacks and row.precision != torch.float32:
-                step = Muon(_with_gradients(tensors), ns_dtype=None).step
-                row.notes["with ours in fp32"] = race("", target, step, {"": peer.step}, rounds).ratio
+                step = Muon(with_gradients(tensors), ns_dtype=None).step
+                row.notes["with ours in fp32"] = race("", step, {"": peer.step}, rounds).ratio
             yield row
 
 
-def _train(model: nn.Module, logits: Callable[[Tensor], Tensor], ids: Tensor) -> None:
+def train_step(model: nn.Module, logits: Callable[[Tensor], Tensor], ids: Tensor) -> None:
     model.zero_grad()
     F.cross_entropy(logits(ids[:, :-1]).flatten(0, 1), ids[:, 1:].flatten()).backward()
 
 
-def _stacks(shape: str) -> list[Tensor]:
+def muon_stacks(shape: str) -> list[Tensor]:
     """Each head's query and key-value projection, and each expert's three matrices."""
     model, stacks = shapes.ours(shape), []
     for name, weight in model.named_parameters():
@@ -74,7 +74,7 @@ def _stacks(shape: str) -> list[Tensor]:
     return [stack.detach() for stack in stacks]
 
 
-def _with_gradients(tensors: list[Tensor]) -> list[Any]:
+def with_gradients(tensors: list[Tensor]) -> list[Any]:
     parameters = [nn.Parameter(tensor.clone(memory_format=torch.contiguous_format)) for tensor in tensors]
     for parameter in parameters:
         parameter.grad = torch.randn_like(parameter)

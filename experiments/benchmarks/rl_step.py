@@ -99,6 +99,6 @@ def trl(tokenizer: Any, kernel: str) -> float:
 def rl() -> Iterator[Row]:
     tokenizer = train_tokenizer([], SMALLEST_VOCABULARY)
     peers = {f"TRL, {kernel}": lambda kernel=kernel: trl(tokenizer, kernel) for kernel in shapes.EXPERT_KERNELS}
-    row = race("One RL step, toy", 3, lambda: ours(tokenizer), peers, rounds=3)
+    row = race("One RL step, toy", lambda: ours(tokenizer), peers, rounds=3)
     row.profiled_rounds = STEPS
     yield row

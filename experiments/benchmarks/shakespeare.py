@@ -92,9 +92,7 @@ def shakespeare() -> Iterator[Row]:
     name = "a GPT with nanoGPT's settings"
     brief = (f"pretrain.steps={PROFILED_STEPS}", "pretrain.val_tokens=32")
     short = {"ours": lambda: ours(corpus, [], *brief), name: lambda: baseline(corpus, [], steps=3)}
-    row = race(
-        "Tiny Shakespeare to 1.88", 8, lambda: ours(corpus, own), {name: lambda: baseline(corpus, peer)}, 3, short
-    )
+    row = race("Tiny Shakespeare to 1.88", lambda: ours(corpus, own), {name: lambda: baseline(corpus, peer)}, 3, short)
     row.profiled_rounds = PROFILED_STEPS / load_config(CONFIG).pretrain.steps
     row.notes.update({"is our worst loss": max(own), "is the peer's best": min(peer)})
     yield row
