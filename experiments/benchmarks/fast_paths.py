@@ -3,10 +3,11 @@
 Rounds with and without it take turns. A gain is the time without over the time with, so 1.00 is none.
 """
 
+import ctypes
 import statistics
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from unittest.mock import patch
 
@@ -39,6 +40,14 @@ def muon(shape: str) -> Work:
     return Muon(with_gradients(muon_stacks(shape))).step
 
 
+@contextmanager
+def returning_memory() -> Iterator[None]:
+    """glibc as it is at best without `keep_freed_memory`: it raises its own threshold up to 64 MiB."""
+    ctypes.CDLL(None).mallopt(allocator.M_TRIM_THRESHOLD, 2**26)
+    yield
+    allocator.keep_freed_memory()
+
+
 # For each fast path, what turns it off and the work that it serves.
 SWITCHES: dict[str, tuple[Switch, list[Callable[[str], Work]]]] = {
     "norm": (partial(patch.object, layers, "_suits_cpu_norm", lambda *_: False), [training, sampling]),
@@ -47,16 +56,21 @@ SWITCHES: dict[str, tuple[Switch, list[Callable[[str], Work]]]] = {
     "two_products": (partial(patch.object, decoding, "TWO_PRODUCTS", False), [sampling]),
     "grouped_mm": (partial(patch.object, moe, "has_grouped_mm", lambda *_: False), [training, sampling]),
     "muon_batches": (partial(patch.object, blocks, "CPU_BATCH", sys.maxsize), [muon]),
+    "allocator": (returning_memory, [training]),
 }
 
 
 def gains(work: Work, turn_off: Switch, rounds: int) -> list[float]:
     def without() -> float:
         with turn_off():
+            work()  # a switch may take a round to show
             return timed(work)
 
-    work(), without()  # to warm up
-    return [without() / timed(work) for _ in range(rounds)]
+    def with_it() -> float:
+        work()
+        return timed(work)
+
+    return [without() / with_it() for _ in range(rounds)]
 
 
 def main(names: list[str]) -> None:
