@@ -1,6 +1,5 @@
 """Reading files as people save them, and writing files that a crash cannot leave half done."""
 
-import codecs
 import io
 import json
 import os
@@ -15,14 +14,6 @@ from playground.common import limits
 from playground.common.errors import InputError
 
 RUN_MARK = ".playground-run"  # marks a run folder as ours, and holds its format
-
-# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 FROM_THE_SHELL = ("/dev/null", "/dev/stdin", "/dev/fd/", "/proc/self/fd/")  # the last two are `<(command)`
 
 
@@ -75,31 +66,27 @@ def too_large(path: str | Path, what: str, max_mb: int) -> InputError:
 
 @contextmanager
 def as_text(raw: BinaryIO, path: str | Path, what: str, exact: bool = False) -> Iterator[TextIO]:
-    """If `exact`, line ends stay as they are, and bytes that are not UTF-8 pass as surrogate escapes."""
-    start = raw.read(4)
-    raw.seek(0)
-    encoding = next((name for mark, name in BYTE_ORDER_MARKS.items() if start.startswith(mark)), "utf-8-sig")
+    """`raw` as a stream of text: UTF-8, or what its byte-order mark says. Anything else is refused, by line.
+
+    If `exact`, line ends stay as they are, and bytes that are not UTF-8 pass as surrogate escapes.
+    """
+    encoding = json.detect_encoding(raw.read(4))  # it reads no further, so it never judges the content
     problem = f"this {what} is not UTF-8 text. Save it as UTF-8."
-    if encoding == "utf-8-sig" and b"\0" in start:  # UTF-16 with no mark would pass for UTF-8
+    if encoding.endswith(("-le", "-be")):  # UTF-16 or UTF-32 with no mark, which is a guess
         raise InputError(f"{path}, line 1: {problem}")
-    text = io.TextIOWrapper(raw, encoding, "surrogateescape" if exact else "strict", "" if exact else None)
-    try:
-        yield text
-    except UnicodeDecodeError:
-        raise InputError(f"{path}, line {_first_bad_line(raw, encoding)}: {problem}") from None
-    finally:
-        text.close()
-
-
-def _first_bad_line(raw: BinaryIO, encoding: str) -> int:
     raw.seek(0)
-    line = 1
-    try:
-        for text in codecs.iterdecode(iter(lambda: raw.read(limits.MB), b""), encoding):
-            line += text.count("\n")
-    except UnicodeDecodeError as error:
-        line += error.object[: error.start].count(b"\n")
-    return line
+    with io.TextIOWrapper(raw, encoding, "surrogateescape" if exact else "strict", "" if exact else None) as text:
+        try:
+            yield text
+        except UnicodeDecodeError as error:
+            offset = raw.tell() - len(error.object) + error.start
+            raise InputError(f"{path}, line {_line_at(raw, offset)}: {problem}") from None
+
+
+def _line_at(raw: BinaryIO, offset: int) -> int:
+    raw.seek(0)
+    blocks = (raw.read(min(limits.MB, offset - start)) for start in range(0, offset, limits.MB))
+    return 1 + sum(block.count(b"\n") for block in blocks)
 
 
 def write_text(path: Path, text: str) -> None:
