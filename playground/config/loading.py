@@ -15,9 +15,7 @@ from playground.common.shipped import or_shipped
 from playground.config.faults import closest_key, explain_all, keys_of, wrong_value
 from playground.config.plugin_names import KINDS, SPELLING, Plugin
 from playground.config.schema import Config
-from playground.config.yaml_text import BOOLEANS as BOOLEANS  # released from this module
-from playground.config.yaml_text import flatten as flatten
-from playground.config.yaml_text import read_value, read_yaml, write_yaml
+from playground.config.yaml_text import flatten, read_value, read_yaml, write_yaml
 
 Key = tuple[str, ...]
 Settings = dict[Key, tuple[Any, str]]  # key -> (value, where it was set)
@@ -46,7 +44,7 @@ def load_config(path: str | Path | None = None, overrides: Overrides = (), *, tr
         layers = [{key: value for key, value in layer.items() if _plain(key)[0] != "remote"} for layer in layers]
         layers = [_map_plugins(layer, _seal) for layer in layers]
     first_override = len(layers)
-    layers += [_read_override(each) if isinstance(each, str) else _read_dict(each) for each in one_by_one(overrides)]
+    layers += map(_read_override, one_by_one(overrides))
     tree, settings = Config().model_dump(), []
     for layer in layers:
         for key, (value, place) in layer.items():
@@ -86,8 +84,7 @@ def dump_config(config: Config) -> str:
 
 def locate_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """Overrides that were written in a file in `folder`, by dotted key and with their paths made absolute."""
-    settings = {tuple(name.split(".")): (value, "") for name, value in flatten(values).items()}
-    return {".".join(key): value for key, (value, _) in _locate_paths(settings, folder).items()}
+    return {".".join(key): value for key, (value, _) in _settings(values, lambda _: "", folder).items()}
 
 
 def _read_layers(path: Path, extended_by: list[Path], seen: list[Path]) -> Iterator[Settings]:
@@ -108,8 +105,7 @@ def _read_layers(path: Path, extended_by: list[Path], seen: list[Path]) -> Itera
             loop = " -> ".join(each.name for each in [*chain, parent])
             raise InputError(f"{places['extends']}: {parent.name} extends itself ({loop}). Remove the loop.")
         yield from _read_layers(parent, chain, seen)
-    settings = {tuple(name.split(".")): (value, places[name]) for name, value in flatten(tree).items()}
-    yield _locate_paths(settings, path.parent)
+    yield _settings(tree, lambda name: places[name], path.parent)
 
 
 def _places_of(name: str, folder: Path) -> Iterator[Path]:
@@ -118,24 +114,20 @@ def _places_of(name: str, folder: Path) -> Iterator[Path]:
         yield shipped
 
 
-def _read_override(override: str) -> Settings:
+def _read_override(override: str | Mapping[str, Any]) -> Settings:
+    if not isinstance(override, str):
+        return _settings(override, lambda name: f"override {name}", Path())
     name, equals, text = override.partition("=")
     key = tuple(name.strip().split("."))
     override = SECRET_VALUE.sub("...", SECRET_NAME.sub(r"\1...", override))  # as errors may show it
     if not (equals and all(key)) or len(key) > limits.NESTING:
         raise InputError(f"{override!r} is not an override. Write key=value, as in rl.steps=10.")
     is_path = key in PATH_KEYS and text not in ("", "null") and not text.startswith("[{")  # "2024" is a file's name
-    values = flatten({".".join(key): text if is_path else read_value(text, override)})
-    return _locate_paths({tuple(name.split(".")): (value, override) for name, value in values.items()}, Path())
+    return _settings({".".join(key): text if is_path else read_value(text, override)}, lambda _: override, Path())
 
 
-def _read_dict(values: Mapping[str, Any]) -> Settings:
-    settings = {tuple(name.split(".")): (value, f"override {name}") for name, value in flatten(values).items()}
-    return _locate_paths(settings, Path())
-
-
-def _locate_paths(settings: Settings, folder: Path) -> Settings:
-    """Make paths absolute. A relative one starts at the config's folder if it exists there, else at the current one."""
+def _settings(tree: Mapping[str, Any], place_of: Callable[[str], str], folder: Path) -> Settings:
+    """The keys of `tree`, with absolute paths. A relative one starts at `folder` if it exists there, else here."""
 
     def locate(value: Any) -> Any:
         if isinstance(value, list):  # a mix
@@ -149,6 +141,7 @@ def _locate_paths(settings: Settings, folder: Path) -> Settings:
         file, mark, rest = plugin.partition(".py:")
         return f"{locate(file.strip() + '.py')}:{rest}" if mark and SPELLING.fullmatch(f"f:{rest}") else plugin
 
+    settings = {tuple(name.split(".")): (value, place_of(name)) for name, value in flatten(tree).items()}
     paths = {key: (locate(value), place) for key, (value, place) in settings.items() if key in PATH_KEYS}
     return _map_plugins(settings | paths, locate_file)
 

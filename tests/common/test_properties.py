@@ -1,8 +1,10 @@
 """Each parser reads back what was written, and answers anything else with a clear error."""
 
+import io
 import json
 import os
 import random
+import re
 import subprocess
 from contextlib import suppress
 
@@ -17,6 +19,7 @@ from playground.agent.chat.template import ARGUMENTS, CALL_ID, NAME
 from playground.agent.episode import ToolCall
 from playground.agent.remote.calls import calls_in
 from playground.agent.tools import call_tool
+from playground.common.files import as_text, open_text, read_text
 from playground.config import Config, dump_config
 from playground.config.faults import keys_of
 from playground.config.yaml_text import read_value, write_yaml
@@ -43,6 +46,31 @@ def damage(data, text, pieces):
 @pytest.fixture(scope="module")
 def file(tmp_path_factory):
     return tmp_path_factory.mktemp("properties") / "file"
+
+
+MESSY = ["+/v8", "QUJD", "\x01\x1b[0m", "\0", "\ufeff", "é", "😀", "}{;", "\r\n", "# coding: latin-1\n", "x" * 8190]
+texts = (st.text() | jumbles(MESSY)).filter(lambda text: "\0" not in text[:2] and not text.startswith("\ufeff"))
+
+
+@settings(max_examples=500)
+@given(texts, st.sampled_from(["", "utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]), st.integers(1, 9000))
+def test_any_text_reads_back_from_utf_8_and_after_any_mark(file, text, marked, size):
+    file.write_bytes(data := f"\ufeff{text}".encode(marked) if marked else text.encode())
+    assert read_text(file, "file") == text.replace("\r\n", "\n").replace("\r", "\n")
+    with as_text(io.BytesIO(data), file, "file", exact=True) as stream:
+        assert "".join(iter(lambda: stream.read(size), "")) == text
+
+
+@many
+@given(texts, st.sampled_from([b"", b"\xef\xbb\xbf"]), st.sampled_from([b"\xe9", b"\xe9 \n\n"]), st.booleans())
+def test_latin_1_is_refused_at_its_line_wherever_it_starts(file, text, mark, rest, whole):
+    file.write_bytes(mark + f"é{text}".encode() + rest)
+    line = text.count("\n") + 1
+    with (
+        pytest.raises(InputError, match=f"file, line {line}: this file is not UTF-8"),
+        open_text(file, "file") as stream,
+    ):
+        stream.read() if whole else list(stream)
 
 
 KIMI = f"<|call_begin|>{CALL_ID}<|argument_begin|>{ARGUMENTS}<|call_end|>"
@@ -193,6 +221,25 @@ def test_numbers_mean_what_they_do_in_python(number, width, rate):
 def test_dumped_text_stays_text_in_both_versions_of_yaml(text):
     dumped = write_yaml({"system": text})
     assert read_value(dumped, "") == yaml.safe_load(dumped) == {"system": text}
+
+
+@given(scalars)
+@example(1e-5)
+def test_a_dumped_number_stays_a_number_in_both_versions_of_yaml(value):
+    dumped = write_yaml({"lr": value})
+    assert read_value(dumped, "") == yaml.safe_load(dumped) == {"lr": value}
+
+
+@many
+@given(jumbles(YAML_PIECES) | st.text())
+@example("0o17")
+@example("-_")
+@example("._")
+def test_text_that_the_first_release_stored_stays_text(text):
+    """It wrote with PyYAML, and also quoted its own numbers, which all start like this."""
+    style = '"' if "\x85" in text or re.match(r"[-+]?\.?[0-9](?!o)", text) else None
+    stored = yaml.dump({"system": text}, allow_unicode=True, default_style=style)
+    assert read_value(stored, "") == {"system": text}
 
 
 @many

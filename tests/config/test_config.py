@@ -85,6 +85,9 @@ def test_paths_start_at_the_config(tmp_path):
         ("seed:\xa01\nrl.steps: 2", "no-break spaces"),
         ("rl:\nseed: 1", "line 1: rl: .*indented under it"),
         ("rl: [1", "not valid YAML"),
+        ("%YAML 1.9\n---\nseed: 1", "not valid YAML"),
+        ("seed: !!int ''", "line 1: cannot read"),
+        ("rl: {<<: 3}", "line 1: << merges"),
         ("- 1", "key: value"),
         ("rl: 3", "line 1: rl"),
         ("extends: config.yaml", "extends itself"),
@@ -128,6 +131,11 @@ def test_a_value_is_read_as_it_was_meant(tmp_path, key, text, value):
 def test_what_is_no_number_is_not_taken_for_one(override, text):
     with pytest.raises(InputError, match=re.escape(override := override.replace("#", text))):
         load_config(None, [override])
+
+
+def test_a_file_cannot_ask_for_the_older_yaml(tmp_path):
+    config = load_config(write(tmp_path, "%YAML 1.1\n---\nseed: 010\nmonitor.action: off"))
+    assert (config.seed, config.monitor.action) == (10, "off")
 
 
 def test_an_override_has_no_comment():
