@@ -8,6 +8,7 @@ from typing import Any
 from playground.common.errors import InputError
 from playground.config import Config
 from playground.config.loading import flatten
+from playground.config.plugins.code import first_format
 from playground.config.schema import StageName
 from playground.tasks import Task
 
@@ -53,8 +54,10 @@ def refuse_changes(done: dict[StageName, Fingerprint], config: Config, contents:
         # A key that an earlier release did not have was at its default. The checkpoint itself settles `model`.
         defaults = fingerprint(Config(), stage, {"warm_start.lesson_writers": []})
         before = {key: value for key, value in defaults.items() if not key.startswith("model.")} | before
-        now |= {key: value for key, value in before.items() if value and value == contents.get(f"earlier.{key}")}
-        changes |= {key: (value, now.get(key)) for key, value in before.items() if value != now.get(key)}
+        for key, value in before.items():
+            as_once_stored = contents.get(f"earlier.{key}") or first_format(now.get(key))
+            if value not in (now.get(key), as_once_stored):
+                changes[key] = value, now.get(key)
     if changes:
         listed = "".join(f"\n  {key}: was {before}, is now {after}" for key, (before, after) in changes.items())
         raise InputError(

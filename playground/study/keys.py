@@ -1,19 +1,16 @@
 """A name for each stage of a run, such that two stages of the same name compute the same bits."""
 
-import ast
 import hashlib
 import json
-import sys
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
 
+from playground.common.shipped import PACKAGE
 from playground.config import Config, plugins
 from playground.config.loading import flatten
-from playground.config.plugin_names import KINDS, Plugin
-from playground.config.plugins.code import INSTALLED
+from playground.config.plugin_names import KINDS
+from playground.config.plugins.code import files_hash
 from playground.config.schema import StageName
 from playground.data.corpus.mix import Corpus
 from playground.data.demonstrations import generator_demonstrates
@@ -24,7 +21,6 @@ from playground.runs.inputs import hash_inputs
 from playground.runs.models import Source
 from playground.train.preflight import check_plugins
 
-PACKAGE = Path(__file__).parent.parent
 TRAINS_NOTHING = ("cli", "experiments", "report", "study")
 
 # A fingerprint lets these change within one run. Between two arms they can change a stage, if only by rounding.
@@ -50,7 +46,7 @@ def stage_keys(config: Config, seeds: list[int], salt: str) -> dict[int, dict[St
     source = Source.find(config.model.source) if config.model.source else None
     check_layout(config, 1, source.architecture() if source else config.model.architecture)
     contents = hash_inputs(config, Corpus(config), TaskSupply(config))
-    for key in KINDS:  # a version leaves out the constants of the plug-in's module
+    for key in KINDS:
         contents[key] = [contents[key], *map(files_hash, plugins.named(config, key))]
     writers = plugins.load_all(config, "feedback.writers").values()
     contents["warm_start.lesson_files"] = [files_hash(each.plugin) for each in writers if each.attribute("lessons")]
@@ -71,31 +67,3 @@ def stage_keys(config: Config, seeds: list[int], salt: str) -> dict[int, dict[St
         for seed in seeds:
             keys[seed][stage] = f"{stage}-{digest([*so_far, seed])}"
     return keys
-
-
-def files_hash(plugin: Plugin) -> str | None:
-    """Of a user's plug-in's file and of the neighbours that it imports. A module must have been imported."""
-    home = plugin.home or ""
-    file = home if home.endswith(".py") else getattr(sys.modules.get(home), "__file__", None)
-    if not file or (file != home and file.startswith(INSTALLED)):
-        return None
-    path = Path(file).resolve()
-    depth = 0 if file == home else home.count(".") + (path.name == "__init__.py")
-    return digest(list(_with_imports(path, path.parents[depth], set())))
-
-
-def _with_imports(file: Path, root: Path, seen: set[Path]) -> Iterator[bytes]:
-    if file in seen or not file.is_file():
-        return
-    seen.add(file)
-    yield (source := file.read_bytes())
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
-            for alias in node.names:
-                at = file.parents[level - 1] if level else root
-                for part in filter(None, f"{module}.{alias.name}".split(".")):
-                    if (at := at / part) == PACKAGE.resolve():
-                        break
-                    yield from _with_imports(at.with_suffix(".py"), root, seen)
-                    yield from _with_imports(at / "__init__.py", root, seen)
