@@ -36,8 +36,8 @@ class Measured(BaseModel):
     cpu_seconds: float
 
 
-class Record(BaseModel):
-    """What `ablate` keeps in a run folder. It travels with a shared stage, and so does that stage's cost."""
+class JobState(BaseModel):
+    """A job's stages, costs and measures, kept in its run folder. It travels with a shared stage, as the cost does."""
 
     keys: dict[StageName, str]
     config: str = ""
@@ -69,17 +69,17 @@ class Job:
     def log(self) -> Path:
         return self.folder.with_suffix(".log")
 
-    def record(self) -> Record | None:
+    def record(self) -> JobState | None:
         try:
-            return Record.model_validate_json((self.folder / RECORD).read_bytes())
+            return JobState.model_validate_json((self.folder / RECORD).read_bytes())
         except (OSError, ValidationError):
             return None
 
-    def finished(self) -> Record | None:
+    def finished(self) -> JobState | None:
         record = self._current()
         return record if record and record.measured and record.measured.key == self.measures_key else None
 
-    def _current(self) -> Record | None:
+    def _current(self) -> JobState | None:
         record = self.record()
         return record if record and (record.keys, record.config) == (self.keys, digest(self.settings)) else None
 
@@ -96,7 +96,7 @@ class Job:
             record.measured = self._measure(config)
             self._write(record)
 
-    def _train(self, config: Config) -> Record:
+    def _train(self, config: Config) -> JobState:
         if stage_keys(Config.model_validate(self.settings), [self.seed], self.salt)[self.seed] != self.keys:
             raise InputError("A plug-in or a data file has changed since the study began. Run the study again.")
         run = RunFolder(self.folder)
@@ -131,7 +131,7 @@ class Job:
             recipe.run(config, self.folder, report=False, after_stage=share)
         return record
 
-    def _start(self, config: Config) -> Record:
+    def _start(self, config: Config) -> JobState:
         """Leave in the folder the most work that is still valid, be it this run's own or a shared stage."""
         record = self.record()
         if not (record and record.keys == self.keys):
@@ -140,7 +140,7 @@ class Job:
         if stored and not _has_ended(RunFolder(self.folder), config, stored[-1]):
             self.store.get(self.keys[stored[-1]], self.folder)
         RunFolder(self.folder).summary.unlink(missing_ok=True)  # it would mark the run as done under this config
-        record = self.record() or Record(keys={})
+        record = self.record() or JobState(keys={})
         record.keys, record.config, record.measured = self.keys, digest(self.settings), None
         self._write(record)
         return record
@@ -162,7 +162,7 @@ class Job:
             cpu_seconds=time.process_time() - started,
         )
 
-    def _write(self, record: Record) -> None:
+    def _write(self, record: JobState) -> None:
         write_text(self.folder / RECORD, record.model_dump_json())
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from playground.common.shipped import PACKAGE
 from playground.config.loading import flatten
-from playground.study.job import Job, Record
-from playground.study.keys import PACKAGE
+from playground.study.job import Job, JobState
 from playground.study.loading import Study
 from playground.study.measures import Curve, mean_of
 from playground.study.schema import Effect
@@ -84,7 +84,7 @@ def dumps(results: Results) -> str:
     return re.sub(r'\[\n([^"\[\]{}]*)\]', lambda found: f"[{' '.join(found[1].split())}]", text) + "\n"
 
 
-def _arm(study: Study, records: list[Record | None]) -> dict[str, Any]:
+def _arm(study: Study, records: list[JobState | None]) -> dict[str, Any]:
     runs = [record.measured if record else None for record in records]
     estimates = {name: estimate([run.values[name] if run else None for run in runs]) for name in study.measures}
     done, measured = [record for record in records if record], [run for run in runs if run]

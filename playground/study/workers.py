@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from types import ModuleType
 from typing import Any, NoReturn
+from unittest.mock import patch
 
 import torch
 
@@ -80,21 +81,14 @@ def _as_server() -> Iterator[None]:
 
     The caller's script is hidden, or multiprocessing would run it again in each worker.
     """
-    environment, main = dict(os.environ), sys.modules["__main__"]
     path = os.pathsep.join(entry or os.curdir for entry in sys.path)
-    os.environ.update(ONE_THREAD, PYTHONPATH=path, PYTHONSAFEPATH="1", PYTORCH_NVML_BASED_CUDA_CHECK="1")
-    sys.modules["__main__"] = ModuleType("__main__")
+    server = ONE_THREAD | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     try:
-        yield
+        with patch.dict(os.environ, server):
+            yield
     finally:
         sys.modules["__main__"] = main
-        _set_environment(environment)
-
-
-def _set_environment(environment: dict[str, str]) -> None:
-    for name in os.environ.keys() - environment.keys():
-        del os.environ[name]
-    os.environ.update(environment)
 
 
 def _stop(workers: list[Worker]) -> None:
@@ -118,7 +112,8 @@ def _work(job: Job, environment: dict[str, str], reasons: Connection) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches us too, but the study says when to stop
     signal.signal(signal.SIGTERM, raise_stopped)
     threading.Thread(target=_end_with_study, daemon=True).start()
-    _set_environment(environment)
+    os.environ.clear()
+    os.environ.update(environment)
     torch.set_num_threads(1)
     try:
         job.log.parent.mkdir(parents=True, exist_ok=True)
