@@ -4,7 +4,7 @@ import logging
 
 import typer
 
-from playground.cli import export, make, models, monitor, solve
+from playground.cli import models, runs, solve
 from playground.cli.ablate import ablate
 from playground.cli.common import is_first_rank
 from playground.cli.failures import plain_failures
@@ -24,16 +24,8 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command("eval")(evaluate)
-app.command()(ablate)
-app.command()(solve.solve)
-app.command()(report)
-app.command()(monitor.monitor)
-app.command()(models.compare)
-app.command()(export.export)
-app.command()(tokenize)
-app.command()(plan)
-app.command()(experiments)
-tasks_app.command()(make.make)
+for command in (ablate, solve.solve, report, runs.monitor, models.compare, models.export, tokenize, plan, experiments):
+    app.command()(command)
 app.add_typer(tasks_app, name="tasks")
 
 

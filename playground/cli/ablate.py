@@ -6,29 +6,20 @@ from typing import Annotated
 
 import typer
 
-from playground.cli.common import Json, Overrides, output
+from playground.cli.common import Json, Overrides, argument, option, output
 from playground.common.errors import InputError, Stopped
 
 
 def ablate(
-    study: Annotated[
-        Path, typer.Argument(metavar="STUDY", help="A study file, such as experiments/ablations/feedback.yaml.")
-    ],
-    out: Annotated[
-        Path, typer.Option(metavar="DIR", help="The folder for the runs and results. If it holds some, they resume.")
-    ],
+    study: Annotated[Path, argument("STUDY", "A study file, such as experiments/ablations/feedback.yaml.")],
+    out: Annotated[Path, option("DIR", "The folder for the runs and results. If it holds some, they resume.")],
     overrides: Overrides = None,
     shared: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Where finished stages are kept, for any study to use. Default: OUT/shared."),
+        Path | None, option("DIR", "Where finished stages are kept, for any study to use. Default: OUT/shared.")
     ] = None,
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Runs at once. Default: one per GPU, or per core.")
-    ] = None,
+    workers: Annotated[int | None, option("N", "Runs at once. Default: one per GPU, or per core.", min=1)] = None,
     slurm: Annotated[bool, typer.Option("--slurm", help="Run nothing, and write a SLURM array script.")] = False,
-    part: Annotated[
-        int | None, typer.Option(metavar="SEED", help="Do this seed's runs, as an array task does, and no results.")
-    ] = None,
+    part: Annotated[int | None, option("SEED", "Do this seed's runs, as an array task does, and no results.")] = None,
     as_json: Json = False,
 ) -> None:
     """Run every arm of a study on every seed.

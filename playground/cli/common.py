@@ -12,18 +12,22 @@ import typer
 
 from playground.common.terminal import printable
 
+
+def argument(metavar: str, meaning: str) -> Any:
+    return typer.Argument(metavar=metavar, help=meaning)
+
+
+def option(metavar: str, meaning: str, **bounds: Any) -> Any:
+    return typer.Option(metavar=metavar, help=meaning, **bounds)
+
+
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and all else on standard error.")]
-Overrides = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Config overrides.")]
+Overrides = Annotated[list[str] | None, argument("KEY=VALUE", "Config overrides.")]
 Model = Annotated[
-    str,
-    typer.Argument(
-        metavar="MODEL", help="A run folder, a checkpoint, a Hugging Face folder, a hub name, or a name at --url."
-    ),
+    str, argument("MODEL", "A run folder, a checkpoint, a Hugging Face folder, a hub name, or a name at --url.")
 ]
-Url = Annotated[
-    str | None, typer.Option(metavar="URL", help="An OpenAI-compatible endpoint, such as http://localhost:8000/v1.")
-]
-TaskFile = Annotated[Path, typer.Argument(metavar="FILE", help="A task file.")]
+Url = Annotated[str | None, option("URL", "An OpenAI-compatible endpoint, such as http://localhost:8000/v1.")]
+TaskFile = Annotated[Path, argument("FILE", "A task file.")]
 MEASURES = ("success", "success_greedy", "long_task_success", "bad_tool_rate", "tokens_per_task", "tasks")
 SHOWN_IF_ANY = ("input_tokens_per_task", "turns_per_task", "cost_per_task", "endpoint_errors")
 SHOWN_K = ("1", "2", "5", "10", "20", "50", "100")  # and the largest

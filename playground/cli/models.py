@@ -1,23 +1,22 @@
-"""Commands that score models."""
+"""Commands that score models, or hand them to other tools."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from playground.cli.common import Json, Model, Overrides, Url, output, table, with_url
+from playground.cli.common import Json, Model, Overrides, Url, argument, option, output, table, with_url
 from playground.common.errors import InputError
 
 
 def evaluate(
     model: Model,
     overrides: Overrides = None,
-    tasks: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A task file. Default: the run's held-out tasks.")
-    ] = None,
+    tasks: Annotated[Path | None, option("FILE", "A task file. Default: the run's held-out tasks.")] = None,
     as_json: Json = False,
     url: Url = None,
-    episodes: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every episode to this file.")] = None,
+    episodes: Annotated[Path | None, option("FILE", "Write every episode to this file.")] = None,
     training: Annotated[
         bool, typer.Option("--training", help="Play the tasks that are not held out, to collect demonstrations.")
     ] = False,
@@ -32,10 +31,8 @@ def evaluate(
 
 
 def compare(
-    results: Annotated[
-        list[Path], typer.Argument(metavar="FILE", help="Files from `eval --json`, each named after its model.")
-    ],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The picture: .png, .svg or .pdf.")],
+    results: Annotated[list[Path], argument("FILE", "Files from `eval --json`, each named after its model.")],
+    out: Annotated[Path, option("FILE", "The picture: .png, .svg or .pdf.")],
     as_json: Json = False,
 ) -> None:
     """Plot success against cost for several models."""
@@ -50,3 +47,27 @@ def compare(
         figure.savefig(out, dpi=150)
         columns = {name: scores.model_dump(exclude={"families"}) for name, scores in models.items()}
         show({"plot": str(out), "models": columns}, f"{table(columns)}\nPlot: {out}")
+
+
+class Dtype(StrEnum):
+    fp32 = "fp32"
+    bf16 = "bf16"
+
+
+def export(
+    model: Annotated[str, argument("MODEL", "A run folder, a checkpoint, a Hugging Face folder or a hub name.")],
+    out: Annotated[Path, option("DIR", "A new or empty folder, or an earlier export to replace.")],
+    dtype: Annotated[Dtype | None, typer.Option(help="Convert the weights. Default: nothing is rounded.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a Hugging Face checkpoint.
+
+    transformers loads it with no remote code.
+    """
+    with output(as_json) as show:
+        import torch
+
+        from playground.runs.export import export_model
+
+        result = export_model(model, out, {None: None, Dtype.fp32: torch.float32, Dtype.bf16: torch.bfloat16}[dtype])
+        show(result, "Wrote a {model_type} model of {parameters:,} parameters in {dtype} to {out}.".format(**result))

@@ -1,20 +1,20 @@
-"""Commands that make a run, or prepare for one."""
+"""Commands that make a run, prepare for one or review one."""
 
 import math
+from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import typer
-
-from playground.cli.common import Json, Overrides, output, table
+from playground.cli.common import Json, Overrides, argument, option, output, table
 from playground.common.errors import InputError
+
+SHOWN = 5  # flags of each rule
 
 
 def run(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder. If it holds a run, that run resumes.")],
+    out: Annotated[Path, option("DIR", "The run folder. If it holds a run, that run resumes.")],
     arguments: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[CONFIG] KEY=VALUE", help="A config file, and overrides. Default: the toy recipe."),
+        list[str] | None, argument("[CONFIG] KEY=VALUE", "A config file, and overrides. Default: the toy recipe.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -36,7 +36,7 @@ def run(
 
 
 def experiments(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder. The docs call it experiments.")],
+    out: Annotated[Path, option("DIR", "A new or empty folder. The docs call it experiments.")],
     as_json: Json = False,
 ) -> None:
     """Copy out the shipped configs, studies and examples."""
@@ -47,7 +47,7 @@ def experiments(
         show({"files": len(files), "out": str(out)}, f"Wrote {len(files)} files to {out}.")
 
 
-def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")], as_json: Json = False) -> None:
+def report(folder: Annotated[Path, argument("DIR", "A run folder.")], as_json: Json = False) -> None:
     """Write a run's HTML report again."""
     with output(as_json) as show:
         from playground.report import write_report
@@ -57,18 +57,11 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run fol
 
 
 def tokenize(
-    sources: Annotated[
-        list[str],
-        typer.Argument(metavar="SOURCE", help="Text, .jsonl or .parquet files, folders, or hf:NAME[:CONFIG]."),
-    ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the shards and their tokenizer.")],
-    tokenizer: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="Use the tokenizer of this MODEL, or of these shards.")
-    ] = None,
-    vocab_size: Annotated[
-        int, typer.Option(metavar="N", min=0, help="Otherwise, train one this large. 0 suits the toy model.")
-    ] = 0,
-    field: Annotated[str, typer.Option(metavar="NAME", help="The column that holds the text.")] = "text",
+    sources: Annotated[list[str], argument("SOURCE", "Text, .jsonl or .parquet files, folders, or hf:NAME[:CONFIG].")],
+    out: Annotated[Path, option("DIR", "A new folder for the shards and their tokenizer.")],
+    tokenizer: Annotated[str | None, option("MODEL", "Use the tokenizer of this MODEL, or of these shards.")] = None,
+    vocab_size: Annotated[int, option("N", "Otherwise, train one this large. 0 suits the toy model.", min=0)] = 0,
+    field: Annotated[str, option("NAME", "The column that holds the text.")] = "text",
     as_json: Json = False,
 ) -> None:
     """Turn a corpus into token shards, for pretrain.corpus."""
@@ -86,10 +79,10 @@ def tokenize(
 
 
 def plan(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A config file.")],
-    gpus: Annotated[int, typer.Option(metavar="N", min=1, help="How many GPUs to plan for.")],
+    config: Annotated[Path, argument("CONFIG", "A config file.")],
+    gpus: Annotated[int, option("N", "How many GPUs to plan for.", min=1)],
     overrides: Overrides = None,
-    gpu_gb: Annotated[float, typer.Option(metavar="GB", help="The memory of each, in units of 10⁹ bytes.")] = 80.0,
+    gpu_gb: Annotated[float, option("GB", "The memory of each, in units of 10⁹ bytes.")] = 80.0,
     as_json: Json = False,
 ) -> None:
     """Show meshes, memory and traffic, without the hardware."""
@@ -108,3 +101,37 @@ def plan(
             architecture = Source.find(loaded.model.source).architecture()
         result = planner.plan(loaded, architecture, gpus, gpu_gb)
         show(result, planner.describe(result))
+
+
+def monitor(
+    folder: Annotated[Path, argument("DIR", "A run folder, or a file of episodes.")],
+    overrides: Overrides = None,
+    reviewer: Annotated[str | None, option("MODEL", "Reads the episodes that the rules let pass.")] = None,
+    source: Annotated[str, option("GLOB", "Which files of rollouts/, such as 'after_rl-*'.")] = "*",
+    as_json: Json = False,
+) -> None:
+    """Review a run's episodes for reward hacks."""
+    from playground.config import load_config
+
+    config = load_config(None, [*(overrides or []), {"monitor.reviewer": reviewer} if reviewer else {}])
+    with output(as_json) as show:
+        from playground.monitor import open_reviewer, review_run
+        from playground.monitor.stored import episode_files
+
+        episode_files(folder, source)  # a wrong path should show before a model loads
+        result = review_run(folder, source, open_reviewer(config)).to_json()
+        show(result, describe(result))
+
+
+def describe(result: dict[str, Any]) -> str:
+    lines, seen = [], Counter[str]()
+    for flag in result["flags"]:
+        seen[flag["rule"]] += 1
+        if seen[flag["rule"]] <= SHOWN:  # quoted, so that a model's text cannot pose as a line of ours
+            lines.append("{source}, line {line}, task {task_id!r}, turn {turn}: {rule}".format(**flag))
+            lines.append("    {evidence!r}  {reason!r}".format(**flag))
+    if max(seen.values(), default=0) > SHOWN:
+        lines.append(f"These are the first {SHOWN} flags of each rule. --json lists them all.")
+    rules = ", ".join(f"{rule} {count:,}" for rule, count in result["rules"].items())
+    lines.append(f"Flagged {result['flagged']:,} of {result['episodes']:,} episodes{': ' if rules else ''}{rules}.")
+    return "\n".join(lines)

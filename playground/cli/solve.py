@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from playground.cli.common import Json, Model, Overrides, Url, output, with_url
+from playground.cli.common import Json, Model, Overrides, Url, argument, option, output, with_url
 from playground.cli.failures import FAILED, INTERRUPTED
 from playground.common.terminal import printable
 
@@ -28,14 +28,14 @@ STATUSES = {"interrupted": INTERRUPTED, "endpoint_error": FAILED}
 
 def solve(
     model: Model,
-    instruction: Annotated[str, typer.Argument(metavar="INSTRUCTION", help="What the agent should do.")],
-    repo: Annotated[Path, typer.Option(metavar="DIR", help="The repository. It is only read.")],
+    instruction: Annotated[str, argument("INSTRUCTION", "What the agent should do.")],
+    repo: Annotated[Path, option("DIR", "The repository. It is only read.")],
     overrides: Overrides = None,
     url: Url = None,
     include: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="Show these too, though they are ignored or look secret.")
+        list[str] | None, option("GLOB", "Show these too, though they are ignored or look secret.")
     ] = None,
-    temperature: Annotated[float, typer.Option(metavar="T", min=0, max=2, help="0 is greedy.")] = 0.0,
+    temperature: Annotated[float, option("T", "0 is greedy.", min=0, max=2)] = 0.0,
     as_json: Json = False,
 ) -> None:
     """Run the agent on a copy of a repository, and print a diff.

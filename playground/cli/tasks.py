@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from playground.cli.common import Json, Overrides, TaskFile, output
+from playground.cli.common import Json, Overrides, TaskFile, Url, argument, option, output, with_url
 from playground.common.errors import InputError
 from playground.common.terminal import printable
 
@@ -15,14 +15,12 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Make, impor
 @app.command()
 def grade(
     file: TaskFile,
-    patch: Annotated[Path, typer.Option(metavar="FILE", help="A unified diff against the task's workspace.")],
+    patch: Annotated[Path, option("FILE", "A unified diff against the task's workspace.")],
     overrides: Overrides = None,
     task_id: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="Which task, if the file has several.")
     ] = None,
-    message: Annotated[
-        str, typer.Option(metavar="TEXT", help="The agent's final message, for tasks that ask a question.")
-    ] = "",
+    message: Annotated[str, option("TEXT", "The agent's final message, for tasks that ask a question.")] = "",
     as_json: Json = False,
     naive: Annotated[
         bool, typer.Option("--naive", help="Also show the verdict of a grader that is easy to fool.")
@@ -90,8 +88,8 @@ def check(file: TaskFile, overrides: Overrides = None, as_json: Json = False) ->
 
 @app.command("import")
 def import_(
-    source: Annotated[Path, typer.Argument(metavar="SOURCE", help="A HumanEval or MBPP file: .jsonl or .jsonl.gz.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The task file to write.")],
+    source: Annotated[Path, argument("SOURCE", "A HumanEval or MBPP file: .jsonl or .jsonl.gz.")],
+    out: Annotated[Path, option("FILE", "The task file to write.")],
     as_json: Json = False,
 ) -> None:
     """Convert HumanEval or MBPP into a task file."""
@@ -100,3 +98,44 @@ def import_(
     with output(as_json) as show:
         save_imported(tasks := import_tasks(source), out)
         show({"tasks": len(tasks), "out": str(out)}, f"Wrote {len(tasks)} tasks to {out}.")
+
+
+@app.command()
+def make(
+    repo: Annotated[Path, option("DIR", "A repository with pytest tests. It is only read.")],
+    out: Annotated[Path, option("FILE", "The task file. One that exists is added to.")],
+    count: Annotated[int, option("N", "How many tasks from this repository it should hold.", min=1)] = 20,
+    overrides: Overrides = None,
+    python: Annotated[
+        str | None, option("PATH", "An interpreter that has pytest and the dependencies. Default: ours.")
+    ] = None,
+    seed: Annotated[
+        int | None, option("SEED", "Decides which features are tried first. Default: the config key.")
+    ] = None,
+    as_json: Json = False,
+    policy: Annotated[str | None, option("MODEL", "An agent that does the deleting, in place of a rule.")] = None,
+    url: Url = None,
+) -> None:
+    """Make tasks by deleting tested features from a repository.
+
+    Run it again to resume.
+    """
+    from playground.config import load_config
+    from playground.factory.deletion import make_tasks
+    from playground.tasks import Grader
+
+    config = load_config(None, overrides := with_url(overrides, url))
+    if config.remote.url and not policy:
+        raise InputError("An endpoint needs a model's name. Give it as --policy.")
+    settings = config.sandbox.model_dump()
+    settings["python"] = python or config.sandbox.python
+    with output(as_json) as show, Grader(**settings) as grader:
+        play = None
+        if policy:
+            from playground.evaluation.solve import open_deleter
+
+            play = open_deleter(policy, repo, overrides, grader)
+        made = make_tasks(repo, count, out, grader, seed=config.seed if seed is None else seed, play=play)
+        ids = [task.id for task in made.tasks]
+        result = vars(made) | {"out": str(out), "count": len(ids), "tasks": ids}
+        show(result, f"{out} holds {len(ids)} tasks from {repo}, of which {made.resumed} were there already.")
