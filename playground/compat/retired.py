@@ -1,8 +1,10 @@
 """Released functions and methods that the package no longer uses, in terms of what has replaced them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from playground.agent import summarization
@@ -12,6 +14,8 @@ from playground.agent.rollout import uses_grader
 from playground.config import Config
 from playground.config.plugins import Loaded, load, load_all, load_function
 from playground.data.generator import level_in_turn
+from playground.model.kernels import cache
+from playground.parallel.optimizers import optimizer_for
 from playground.recipe import build_stage
 from playground.tasks import Task
 from playground.toy import make_task
@@ -22,6 +26,26 @@ from playground.train.losses import Term, reference_kl, sampling_diagnostics
 Scores = dict[str, Any]
 Lessons = Callable[..., Any]
 IDLE = -1
+
+# The model
+
+
+@dataclass(frozen=True)
+class Bucket(cache.Bucket):
+    is_whole: bool = False
+
+
+def read_bucket(self: Any, bucket: Bucket) -> Tensor:
+    return self.latents[bucket.rows, :, : bucket.mask.shape[-1]]
+
+
+def without_autocast(device: str) -> torch.autocast:
+    return torch.autocast(device, enabled=False)
+
+
+def build_optimizer(model: Any, settings: Any, world: Any) -> Any:
+    return optimizer_for(model, Config(optimizer=settings), world)
+
 
 # Notes
 

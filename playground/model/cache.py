@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from playground.model.architecture import Architecture
-from playground.model.kernels.cache import Bucket, attend_in_buckets, plan_call
+from playground.model.kernels import cache as kernels
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class LayerCache:
 
     latents: Tensor  # (rows, heads, length, width): one head of latents, or the key heads and then the value heads
     slots: Tensor  # (N · heads,) where each head of each new token goes, among rows · heads · length places
-    buckets: list[Bucket]
+    buckets: list[kernels.Bucket]
 
     def write(self, latents: Tensor) -> None:
         """Store what the N new tokens leave for later ones."""
@@ -24,7 +24,7 @@ class LayerCache:
 
     def attend(self, q: Tensor, scale: float) -> Tensor:
         """Attend from each new token to its row so far, once all are written: (N, query heads, width) -> the same."""
-        return attend_in_buckets(q, self.latents, self.buckets, scale)
+        return kernels.attend_in_buckets(q, self.latents, self.buckets, scale)
 
 
 class Cache:
@@ -38,7 +38,7 @@ class Cache:
         """Make room for one call's tokens, and plan its attention once for all layers."""
         rows, places = segments.cpu().numpy().ravel(), positions.cpu().numpy().ravel()
         self.reserve(int(rows.max()) + 1, int(places.max()) + 1)
-        slots, buckets = plan_call(self.latents, rows, places)
+        slots, buckets = kernels.plan_call(self.latents, rows, places)
         return [LayerCache(latents, slots, buckets) for latents in self.latents.unbind()]
 
     def reserve(self, rows: int, length: int) -> None:

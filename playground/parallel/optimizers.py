@@ -41,16 +41,16 @@ def optimizer_for(model: Transformer, config: Config, world: World, lr: float = 
     """The optimizer that the config names. `lr` is only a first value: the schedule sets it before each step."""
     build, settings = load(config, "optimizer.algorithm"), config.optimizer
     if "lr" in build.arguments:
-        raise build.fault("is given an lr, but the schedule sets that. Use the stage's key, such as rl.lr")
+        raise build.error("is given an lr, but the schedule sets that. Use the stage's key, such as rl.lr")
     groups = parameter_groups(model, per_head=settings.per_head, per_expert=settings.per_expert)
     try:
         optimizer = build(_by_mesh(groups), lr=lr, model=model, world=world)
     except (TypeError, ValueError) as error:
-        raise build.fault(f"failed: {error}") from error
+        raise build.error(f"failed: {error}") from error
     if not isinstance(optimizer, Optimizer):
-        raise build.fault(f"returned {optimizer!r:.60}")
+        raise build.error(f"returned {optimizer!r:.60}")
     if not inspect.signature(optimizer.step).parameters.keys() & {"closure", "kwargs"}:
-        raise build.fault("has a `step` that takes no `closure`. Lightning needs step(self, closure=None)")
+        raise build.error("has a `step` that takes no `closure`. Lightning needs step(self, closure=None)")
     return optimizer
 
 

@@ -25,7 +25,10 @@ from playground.compat.table import FORWARDED
 
 HERE = Path(__file__).parent
 # The inner parts of parsers and pools that a library has replaced.
-REPLACED = ()
+REPLACED = (
+    "playground.files.BYTE_ORDER_MARKS",
+    *(f"playground.config.yaml_text.{name}" for name in ("BOOLEANS", "DIGITS", "SCALARS")),
+)
 
 
 def is_ours(value):

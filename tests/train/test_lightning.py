@@ -16,9 +16,10 @@ from playground import ComposerModule, InputError, load_config, load_metrics, ru
 from playground.model.transformer import Transformer
 from playground.muon import Muon
 
-pytestmark = pytest.mark.usefixtures("outside_the_checkout")
-
-pytestmark = pytest.mark.filterwarnings("ignore::lightning.pytorch.utilities.warnings.PossibleUserWarning")
+pytestmark = [
+    pytest.mark.usefixtures("outside_the_checkout"),
+    pytest.mark.filterwarnings("ignore::lightning.pytorch.utilities.warnings.PossibleUserWarning"),
+]
 
 CONFIG = load_config(None, ["model.hidden=32", "model.layers=2", "balance.loss_weight=0"])
 IDS = torch.randint(20, (8, 12), generator=torch.Generator().manual_seed(0))

@@ -23,7 +23,6 @@ class Bucket:
     targets: Tensor  # (R·Q,) where each result goes; padding goes to a spare place, N
     mask: Tensor  # (R, 1, Q, S) added to the logits
     span: slice | None = None  # the same rows, if they are neighbours and so can be read without a copy
-    is_whole: bool = False  # whether its queries are just the N packed tokens, in their order
 
 
 def plan_call(latents: Tensor, rows: np.ndarray, positions: np.ndarray) -> tuple[Tensor, list[Bucket]]:
@@ -39,7 +38,7 @@ def plan_call(latents: Tensor, rows: np.ndarray, positions: np.ndarray) -> tuple
 
 def _bucket(latents: Tensor, rows: np.ndarray, starts: np.ndarray, counts: np.ndarray, positions: np.ndarray) -> Bucket:
     steps, span = np.arange(counts.max()), slice(int(rows.min()), int(rows.max()) + 1)
-    # Copying a row takes longer than attending to it once. So the rows in between join in, as padding.
+    # Copying a long row takes longer than attending to it once. So the rows in between join in, as padding.
     in_place = len(steps) == 1 and span.stop - span.start <= 2 * len(rows)
     if in_place:
         spread = np.repeat([starts[:1], [0]], span.stop - span.start, axis=1)
@@ -50,9 +49,8 @@ def _bucket(latents: Tensor, rows: np.ndarray, starts: np.ndarray, counts: np.nd
     now = positions[sources][:, None, :, None]
     future = torch.arange(int(now.max()) + 1, device=latents.device) > _send(now, latents).view(now.shape)
     mask = latents.new_zeros(future.shape).masked_fill_(future, -torch.inf)
-    is_whole = np.array_equal(targets.ravel(), np.arange(len(positions)))
     sent = _send(rows, latents), _send(sources, latents), _send(targets, latents)
-    return Bucket(*sent, mask, span if in_place else None, is_whole)
+    return Bucket(*sent, mask, span if in_place else None)
 
 
 def _send(indices: np.ndarray, beside: Tensor) -> Tensor:
@@ -61,8 +59,6 @@ def _send(indices: np.ndarray, beside: Tensor) -> Tensor:
 
 def attend_in_buckets(q: Tensor, latents: Tensor, buckets: list[Bucket], scale: float) -> Tensor:
     """The attention of (N, query heads, width) packed queries to one layer's latents."""
-    if buckets[0].is_whole:
-        return _attend(q, latents, buckets[0], scale)
     mixed = q.new_empty(len(q) + 1, *q.shape[1:])
     for bucket in buckets:
         mixed.index_copy_(0, bucket.targets, _attend(q.index_select(0, bucket.sources), latents, bucket, scale))
