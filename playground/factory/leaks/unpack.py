@@ -2,6 +2,7 @@
 
 import bz2
 import contextlib
+import hashlib
 import io
 import itertools
 import lzma
@@ -13,13 +14,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from playground.common import limits
-from playground.tasks.binary_patch import apply_delta
+from playground.tasks.binary_patch import apply_delta, two_numbers
 
 MAX_DEPTH, MAX_BYTES = limits.UNPACKED_DEPTH, limits.UNPACKED_MB * limits.MB
-DAMAGE = (OSError, EOFError, ValueError, LookupError, RuntimeError)
+DAMAGE = (OSError, EOFError, ValueError, LookupError, RuntimeError, AssertionError)  # the last is dulwich's
 FORMAT_ERRORS = (zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 PACK = b"PACK\0\0\0\2"
-OFFSET_DELTA, NAMED_DELTA = 6, 7
 
 
 def unpack(data: bytes) -> Iterator[tuple[str, bytes]]:
@@ -58,39 +58,20 @@ def stream(decompressor: Callable[[], Any]) -> Callable[[bytes], Iterator[bytes]
 
 
 def pack_members(data: bytes) -> Iterator[bytes]:
-    """The objects of a git pack, as gitformat-pack(5) lays them out."""
-    start = data.index(PACK)
-    file, objects = io.BytesIO(data), dict[int, bytes]()
-    file.seek(start + 12)
-    for _ in range(int.from_bytes(data[start + 8 : start + 12])):
-        at = file.tell()
-        kind, distance = number(file)[0] >> 4 & 7, -1
-        if kind == OFFSET_DELTA:
-            for byte in number(file):
-                distance = (distance + 1) << 7 | byte & 0x7F
-        elif kind == NAMED_DELTA:  # rare on disk. It is searched as it is, for the text that it inserts
-            file.read(20)
-        content = inflate(file)
-        objects[at] = apply_delta(objects[at - distance], content) if kind == OFFSET_DELTA else content
-        yield objects[at]
+    """The objects of a git pack. A delta whose base is given by hash is rare on disk, and is searched as it is."""
+    from dulwich.pack import unpack_object_at
 
-
-def number(file: io.BytesIO) -> bytes:
-    """The bytes of a number whose top bits say whether it goes on."""
-    digits = file.read(1)
-    while digits[-1] & 0x80 and len(digits) < 10:
-        digits += file.read(1)
-    return digits
-
-
-def inflate(file: io.BytesIO) -> bytes:
-    decompressor, content = zlib.decompressobj(), bytearray()
-    while not decompressor.eof:
-        if len(content) > MAX_BYTES or not (chunk := file.read(4096)):
-            raise EOFError
-        content += decompressor.decompress(chunk)
-    file.seek(-len(decompressor.unused_data), io.SEEK_CUR)
-    return bytes(content)
+    at = data.index(PACK) + 12  # the header ends in the number of objects
+    objects: dict[int, bytes] = {}
+    for _ in range(int.from_bytes(data[at - 4 : at])):
+        if two_numbers(data, at)[0] >> 3 > MAX_BYTES:  # three of its bits are the kind, and the rest the size
+            return
+        entry, end = unpack_object_at(data, at, hashlib.sha1)
+        content = b"".join(entry.decomp_chunks)
+        if isinstance(entry.delta_base, int):
+            content = apply_delta(objects[at - entry.delta_base], content)
+        objects[at], at = content, end
+        yield content
 
 
 FORMATS: dict[str, tuple[re.Pattern[bytes], Callable[[bytes], Iterator[bytes]]]] = {
