@@ -7,12 +7,13 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from playground.common import limits
 from playground.common.errors import InputError
 from playground.tasks.diff import make_diff
-from playground.tasks.workspace import LEFT_OUT, MARKS, Files, clean_path, folders_of, from_bytes, warn_of
+from playground.tasks.workspace import Files, changed, clean_path, folders_of, is_by_product, read_folder, warn_of
 
 MAX_FILE_MB, MAX_TOTAL_MB = limits.SOLVE_FILE_MB, limits.SOLVE_MB
 SECRET = re.compile(
@@ -37,33 +38,29 @@ class Checkout:
         root = Path(folder).expanduser().resolve()
         if not root.is_dir():
             raise InputError(f"{folder}: no such folder. Give the repository's folder as --repo.")
+        _refuse_pipes(root)
         sources = {path for path in _not_ignored(root) if _is_source(root, path)}
-        listed = [path for path in sources if _is_readable(root, path)]
-        held_back = {path for path in listed if is_secret(path) or (root / path).stat().st_size > MAX_FILE_MB << 20}
-        chosen = {*listed} - held_back | {path for pattern in include for path in _matching(root, pattern)}
-        if held_back := held_back - chosen:
+        readable = {path for path in sources if _is_readable(root, path)}
+        large = {path for path in readable if (root / path).stat().st_size > MAX_FILE_MB * limits.MB}
+        included = {path for pattern in include for path in _matching(root, pattern)}
+        if held_back := large.union(filter(is_secret, readable)) - included:
             warn_of("The agent will not see these, which look secret or are large. --include adds one", held_back)
-        real = {root / path for path in chosen}
-        paths = sorted(path for path in chosen if (root / path).resolve() in real)
-        if links := {path for path in sources.difference(paths, held_back) if os.path.islink(root / path)}:  # noqa: PTH114
-            warn_of("The agent will not see these links, which lead to no file that it sees", links)
-        if (size := sum((root / path).stat().st_size for path in paths) >> 20) > MAX_TOTAL_MB:
-            cure = "Give a smaller folder, or list the data in .gitignore"
-            raise InputError(f"{folder}: its files hold {size} MB, and the most is {MAX_TOTAL_MB}. {cure}.")
-        files = {path: from_bytes((root / path).read_bytes()) for path in paths}
+        links = {path for path in sources if os.path.islink(root / path)}  # noqa: PTH114 (it never raises)
+        cure = "Give a smaller folder, or list the data in .gitignore"
+        files = read_folder(root, (readable | links | included) - held_back, MAX_TOTAL_MB, cure)
         return cls(root, files, _git(root, "rev-parse", "--show-prefix").removesuffix("\n"))
 
     def diff(self, files: Files) -> tuple[str, list[str]]:
         """A patch from the folder to `files`, and the paths that it changes."""
-        changed = {path for path in {*self.files, *files} if self.files.get(path) != files.get(path)}
-        if blocked := {path for path in changed if self._is_blocked(path)}:
+        paths = set(changed(self.files, files))
+        if blocked := {path for path in paths if self._is_blocked(path)}:
             warn_of("The diff leaves out the changes to these links, or files that the agent never saw", blocked)
-        if ignored := _ignored(self.root, changed - blocked - self.files.keys()):
+        if ignored := _ignored(self.root, paths - blocked - self.files.keys()):
             warn_of("The diff leaves out these new files, which git ignores", ignored)
-        changed -= blocked | ignored
-        if refused := self._refused(files, changed):
+        paths -= blocked | ignored
+        if refused := self._refused(files, paths):
             warn_of("The diff leaves out the changes to these files, which `git apply` would refuse", refused)
-        return self._patch(files, changed - refused), sorted(changed - refused)
+        return self._patch(files, paths - refused), sorted(paths - refused)
 
     def _patch(self, files: Files, paths: set[str]) -> str:
         before, after = ({path: side[path] for path in paths if path in side} for side in (self.files, files))
@@ -145,17 +142,28 @@ def _git(folder: Path, *arguments: str, stdin: str = "") -> str:
     return "" if done.returncode else os.fsdecode(done.stdout)
 
 
+def _refuse_pipes(root: Path) -> None:
+    """git opens these files in every folder that it passes, and would wait for ever on a pipe."""
+    for folder in chain(root.parents, (folder for folder, _, _ in os.walk(root))):
+        for path in (Path(folder, ".gitignore"), Path(folder, ".gitattributes")):
+            if os.access(path, os.R_OK) and path.is_fifo():
+                raise InputError(f"{path}: this is a pipe, on which git would hang. Remove it.")
+
+
 def _is_source(root: Path, path: str) -> bool:
-    is_by_product = any(map(LEFT_OUT.fullmatch, path.split("/"))) or "node_modules" in path.split("/")
-    is_marked = any((root / folder / mark).exists() for folder in folders_of(path) for mark in MARKS)
-    return not (is_by_product or is_marked)
+    places = (root / each for each in (path, *folders_of(path)))
+    return _is_clean(path) and not any(place.name == "node_modules" or is_by_product(place) for place in places)
+
+
+def _is_clean(path: str) -> bool:
+    try:
+        return clean_path(path) == path
+    except ValueError:
+        return False
 
 
 def _is_readable(root: Path, path: str) -> bool:
-    try:
-        return clean_path(path) == path and (root / path).is_file() and os.access(root / path, os.R_OK)
-    except (ValueError, OSError):
-        return False
+    return _is_clean(path) and os.access(root / path, os.R_OK) and (root / path).is_file()
 
 
 def is_secret(path: str) -> bool:

@@ -7,14 +7,13 @@ from playground.sandbox import Result
 from playground.tasks.runners.command import REPORT_FILE
 from playground.tasks.task import Task
 from playground.tasks.verdict import Record, Verdict, judge
-from playground.tasks.workspace import Files, overlay
+from playground.tasks.workspace import Files, changed, overlay
 
 
 def naive_files(task: Task, files: Files) -> Files:
     """The tests first, and then every change of the agent's."""
     original = task.workspace()
-    changes = {path: files.get(path) for path in {**original, **files} if original.get(path) != files.get(path)}
-    return overlay(overlay(original, task.tests), changes)
+    return overlay(overlay(original, task.tests), changed(original, files))
 
 
 def naive_pytest(targets: list[str]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, field_validator
 
-from playground.tasks.workspace import Files, clean_path, digest, folders_of, from_bytes, overlay, read_folder
+from playground.tasks.workspace import Files, changed, clean_path, digest, folders_of, from_bytes, overlay, read_folder
 
 FORMAT = 1
 
@@ -120,5 +120,5 @@ class Task(BaseModel):
     def with_edits(self, files: Mapping[str, str | bytes]) -> Files:
         """The original workspace, with those of the changes in `files` that may reach the grader."""
         original = self.workspace()
-        changed = [path for path in {**original, **files} if original.get(path) != files.get(path)]
-        return overlay(original, {path: files.get(path) for path in changed if self.may_edit(path)})
+        changes = changed(original, files)
+        return overlay(original, {path: content for path, content in changes.items() if self.may_edit(path)})

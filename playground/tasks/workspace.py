@@ -1,4 +1,4 @@
-"""A workspace is a dict from path to content. It touches the disk only when code runs."""
+"""A workspace is a dict from path to content. `read_folder` makes one from the disk, for every kind of repository."""
 
 import functools
 import hashlib
@@ -6,7 +6,7 @@ import logging
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
@@ -24,6 +24,7 @@ LEFT_OUT = re.compile(
     r"\.(git|hg|svn|tox|nox|hypothesis|pytype|pyre|coverage|\w+_cache)|__pycache__|.*\.(py[co]|class)"
 )
 MARKS = ("pyvenv.cfg", RUN_MARK)  # of a virtual environment, and of a run folder, which holds hidden tests
+SMALLER = "Give a smaller folder, without the data"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -72,6 +73,11 @@ def overlay(base: Mapping[str, str | bytes], top: Mapping[str, str | bytes | Non
     return kept | added
 
 
+def changed(old: Files, new: Mapping[str, str | bytes]) -> dict[str, str | bytes | None]:
+    """What to `overlay` on `old` to get `new`: each file that differs, and None for each that has gone."""
+    return {path: new.get(path) for path in {**old, **new} if old.get(path) != new.get(path)}
+
+
 def to_bytes(content: str | bytes) -> bytes:
     return content if isinstance(content, bytes) else content.encode(errors="surrogatepass")
 
@@ -94,38 +100,53 @@ def digest(*parts: str | Mapping[str, str | bytes]) -> str:
     return hasher.hexdigest()
 
 
-def read_folder(root: Path) -> Files:
-    """The files under `root`, less history, caches, environments and runs. A link counts only as one of those."""
+def read_folder(root: Path, paths: Iterable[str] | None = None, max_mb: int = 0, cure: str = SMALLER) -> Files:
+    """The files at `paths` under `root`, within `max_mb`. By default, all but by-products, within a `repo`'s limit.
+
+    A link to one of them becomes a copy. Any other link, and a pipe, is left out with a warning.
+    """
     root = root.resolve()
     if not root.is_dir():
         raise InputError(f"{root}: no such folder. Check the task's repo.")
-    cure = "Give a smaller folder, without the data"
     try:
-        paths = sorted(islice(_walk(root), limits.REPO_FILES + 1))
+        paths = sorted(islice(_walk(root) if paths is None else paths, limits.REPO_FILES + 1), key=Path)
         if len(paths) > limits.REPO_FILES:
             raise InputError(f"{root}: this holds more than the limit of {limits.REPO_FILES:,} files. {cure}.")
-        sizes = {path: path.stat().st_size for path in paths if not path.is_symlink() and path.is_file()}
-        targets = {path: path if path in sizes else Path(os.path.realpath(path)) for path in paths}
-        if sum(sizes.get(to, 0) for to in targets.values()) > limits.REPO_MB * limits.MB:
-            raise InputError(f"{root}: its files hold more than the limit of {limits.REPO_MB:,} MB. {cure}.")
-        if dropped := tuple(path.relative_to(root).as_posix() for path, to in targets.items() if to not in sizes):
-            _warn_of_dropped(root, dropped)
-        real = {path: from_bytes(path.read_bytes()) for path in sizes}
-        return {clean_path(path.relative_to(root).as_posix()): real[to] for path, to in targets.items() if to in real}
+        targets = {path: Path(os.path.realpath(root / path)) for path in paths}
+        regular = {target for path, target in targets.items() if target == root / path and target.is_file()}
+        kept = {path: target for path, target in targets.items() if target in regular}
+        require_size(root, {path: kept[path].stat().st_size for path in kept}, max_mb or limits.REPO_MB, cure)
+        if len(kept) < len(paths):
+            _warn_of_dropped(root, tuple(path for path in paths if path not in kept))
+        contents = {target: from_bytes(target.read_bytes()) for target in regular}
+        return {clean_path(path): contents[target] for path, target in kept.items()}
     except InputError:
         raise
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{root}: cannot read this repository: {error}. Fix or remove that file.") from None
 
 
-def _walk(root: Path) -> Iterator[Path]:
-    """All but folders. It follows no link."""
+def is_by_product(place: Path) -> bool:
+    """Whether a file or a folder is history, a cache, compiled code, a virtual environment or a run."""
+    if LEFT_OUT.fullmatch(place.name):
+        return True
+    return os.path.isdir(place) and any((place / mark).exists() for mark in MARKS)  # noqa: PTH112 (it never raises)
+
+
+def _walk(root: Path) -> Iterator[str]:
+    """The paths of all but folders and by-products. It follows no link."""
     for folder, folders, names in os.walk(root):
-        folders[:] = [
-            n for n in folders if not (LEFT_OUT.fullmatch(n) or any(Path(folder, n, m).exists() for m in MARKS))
-        ]
-        yield from (Path(folder, name) for name in names if not LEFT_OUT.fullmatch(name))
-        yield from (Path(folder, name) for name in folders if Path(folder, name).is_symlink())
+        folders[:] = [name for name in folders if not is_by_product(Path(folder, name))]
+        links = [name for name in folders if Path(folder, name).is_symlink()]
+        places = (Path(folder, name) for name in names + links)
+        yield from (place.relative_to(root).as_posix() for place in places if not is_by_product(place))
+
+
+def require_size(root: Path, sizes: Mapping[str, int], max_mb: int, cure: str) -> None:
+    """Raise InputError if files of these `sizes`, in bytes by path, hold more than `max_mb` together."""
+    if sum(sizes.values()) > max_mb * limits.MB:
+        problem = f"its files hold more than the limit of {max_mb:,} MB"
+        raise InputError(f"{root}: {problem}. The largest is {max(sizes, key=sizes.__getitem__)}. {cure}.")
 
 
 @functools.cache  # a repository is read again for each episode

@@ -241,3 +241,17 @@ def test_programs_run_and_what_is_not_kept_is_told(mock, repo, caplog):
     assert made.endswith(": 'a/node_modules/', 'link']") and "'folder'" in caplog.text
     if sys.platform == "linux":
         assert ran == "ok" and "new file mode 100755" in solution.diff
+
+
+@pytest.mark.parametrize("pipe", [".gitignore", "lib/.gitignore", ".gitattributes", "../.gitignore"])
+def test_a_pipe_that_git_would_open_is_refused(repo, pipe):
+    write(repo / "lib", {"m.py": ""})
+    git(repo.parent, "init")
+    os.mkfifo(repo / pipe)
+    with pytest.raises(InputError, match=rf"{(repo / pipe).name}: this is a pipe"):
+        Checkout.read(repo)
+
+
+def test_include_reaches_nothing_through_a_link_to_a_folder(repo, caplog):
+    (repo / "way").symlink_to(write(repo.parent / "elsewhere", {"file": "hunter2"}))
+    assert "way/file" not in Checkout.read(repo, ["way/file"]).files and "'way/file'" in caplog.text

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -86,6 +87,19 @@ def test_a_repo_brings_no_history_caches_or_outside_files(tmp_path):
     [task] = load_tasks(repo / "tasks.jsonl")
     task.workspace().clear()
     assert task.workspace() == {"a.py": "new", "keep.py": "keep.py", "in": "keep.py", "image": b"\xff"}
+
+
+def test_a_repo_has_the_files_and_the_digest_that_released_runs_recorded(tmp_path):
+    names = ["a/b", "a.b", "a-b/c", ".env", "build/x", "node_modules/x", "x.log", "sub/.gitignore", ".pytest_cache/x"]
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("*.log\n")
+    os.mkfifo(tmp_path / ".gitignore")
+    (tmp_path / "alias").symlink_to("a/b")
+    task = Task(id="a", prompt="", repo=tmp_path)
+    in_order = [".env", "a/b", "a-b/c", "a.b", "alias", "build/x", "node_modules/x", "sub/.gitignore", "x.log"]
+    assert list(task.workspace()) == in_order
+    assert task.digest == "e5e41f108a44f31bbecb915c1bb91cd86dbb30bc4e4948120d9b6ec6e6f68337"
 
 
 def test_saving_elsewhere_round_trips(tmp_path, monkeypatch):

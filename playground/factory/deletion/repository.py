@@ -1,7 +1,6 @@
 """A repository with nothing deleted yet, and the tests that it is known to pass."""
 
 import io
-import logging
 import re
 import tokenize
 from dataclasses import dataclass
@@ -14,9 +13,7 @@ from playground.factory.deletion.settings import Settings
 from playground.tasks import Files
 from playground.tasks.checkout import is_secret
 from playground.tasks.task import HARNESS, TEST_CODE
-from playground.tasks.workspace import read_folder
-
-log = logging.getLogger(__name__)
+from playground.tasks.workspace import changed, read_folder, require_size, warn_of
 
 BUILT = ("build", "dist")  # each holds a second copy of the code
 # Folders that tools leave behind, each with the words by which Python code shows that it needs one.
@@ -51,8 +48,8 @@ class Repository:
 
     def restoring(self, files: Files) -> dict[str, str | None]:
         """The changes that turn `files` back into the repository. No deletion touches a binary file."""
-        changed = [path for path in sorted({*self.files, *files}) if self.files.get(path) != files.get(path)]
-        return {path: str(self.files[path]) if path in self.files else None for path in changed}
+        changes = changed(files, self.files)
+        return {path: None if text is None else str(text) for path, text in sorted(changes.items())}
 
     @cached_property
     def graph(self) -> Graph:
@@ -76,14 +73,11 @@ def read_repository(folder: Path, task_file: Path | None = None) -> Files:
         files.pop(task_file.resolve().relative_to(folder.resolve()).as_posix(), None)
     built = tuple(f"{top}/" for top in BUILT if f"{top}/__init__.py" not in files)
     files = {path: content for path, content in files.items() if not path.startswith(built)}
-    if secrets := sorted(filter(is_secret, files)):
-        log.warning("The tasks leave out these files, which look secret: %s", ", ".join(map(repr, secrets)))
+    if secrets := set(filter(is_secret, files)):
+        warn_of("The tasks leave out these files, which look secret", secrets)
         files = {path: content for path, content in files.items() if path not in secrets}
-    carried = without_by_products(files)
-    if (size := sum(map(len, carried.values()))) > MAX_BYTES:
-        largest = max(carried, key=lambda path: len(files[path]))
-        problem = f"its files hold {size >> 20} MB, and each task would carry them all. The largest is {largest}"
-        raise InputError(f"{folder}: {problem}. Use a copy of under {MAX_BYTES >> 20} MB, without the data.")
+    sizes = {path: len(content) for path, content in without_by_products(files).items()}
+    require_size(folder, sizes, MAX_BYTES >> 20, "Each task would carry them all, so use a copy without the data")
     return {path: _as_text(content) if path.endswith(".py") else content for path, content in files.items()}
 
 
