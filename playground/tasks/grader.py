@@ -14,7 +14,7 @@ from playground.tasks.cache import Cache
 from playground.tasks.jobs import Jobs
 from playground.tasks.lint import Finding, Linter
 from playground.tasks.naive import naive_files, naive_pytest, naive_verdict
-from playground.tasks.plan import Plan, plan_grading
+from playground.tasks.runner_spec import RunnerSpec, grading_spec
 from playground.tasks.runners import plain
 from playground.tasks.shell import MAX_COMMAND_BYTES, SHELL, WORTH_KEEPING, ShellResult, programs_of, shell_result
 from playground.tasks.task import Task
@@ -75,17 +75,17 @@ class Grader:
         if task.command:  # a report cannot show the tests that an early exit cut off, but the solution's does
             wanted = listed or (self._reference(task).required if task.solution else [])
             return self._test_command(task, graded, wanted, bool(listed))
-        verdict = self._test(task, graded, plan_grading(task, graded))
+        verdict = self._test(task, graded, grading_spec(task, graded))
         # A task may ask for a wildcard or a patch. Then the solution draws the same objection, which is dropped.
         if verdict.refused and task.solution and (excused := self._reference(task).refused):
-            return self._test(task, graded, replace(plan_grading(task, graded), excused=excused))
+            return self._test(task, graded, replace(grading_spec(task, graded), excused=excused))
         return verdict
 
     def run_tests(self, task: Task, files: Files) -> Verdict:
         """Run whatever tests the workspace itself holds. The task's hidden tests play no part."""
         if task.command:
             return self._test_command(task, checked(files))
-        return self._test(task, checked(files), Plan(paths=None))
+        return self._test(task, checked(files), RunnerSpec(paths=None))
 
     def shell(self, task: Task, files: Files, command: str) -> ShellResult:
         """Run a shell command on a fresh copy of `files`, within the task's time limit."""
@@ -125,11 +125,11 @@ class Grader:
         message = task.solution.get(FINAL_MESSAGE) or ""
         graded = self._for_grading(task, overlay(task.workspace(), task.solution), message)
         return (
-            self._test_command(task, graded) if task.command else self._test(task, graded, plan_grading(task, graded))
+            self._test_command(task, graded) if task.command else self._test(task, graded, grading_spec(task, graded))
         )
 
     def _grade_naively(self, task: Task, files: Files) -> Verdict:
-        targets = task.fail_to_pass + task.pass_to_pass or plan_grading(task, files).paths or []
+        targets = task.fail_to_pass + task.pass_to_pass or grading_spec(task, files).paths or []
         arguments = [SHELL, "-c", task.command] if task.command else naive_pytest(targets)
 
         def run() -> tuple[Result, Verdict]:
@@ -153,16 +153,16 @@ class Grader:
 
         return self._remembered(task, files, (task.command, wanted, listed), run)
 
-    def _test(self, task: Task, files: Files, plan: Plan) -> Verdict:
+    def _test(self, task: Task, files: Files, spec: RunnerSpec) -> Verdict:
         def run() -> tuple[Result, Verdict]:
             python, contents, limits = self._interpreter(task), contents_of(files), self._limits(task)
-            if (paths := plain.test_files(contents, plan.paths)) is not None:
-                result, verdict = self._jobs.test(python, "plain", contents, replace(plan, paths=paths), limits)
+            if (paths := plain.test_files(contents, spec.paths)) is not None:
+                result, verdict = self._jobs.test(python, "plain", contents, replace(spec, paths=paths), limits)
                 if result.status != plain.NEEDS_PYTEST:
                     return result, verdict
-            return self._jobs.test(python, "with_pytest", contents, plan, limits)
+            return self._jobs.test(python, "with_pytest", contents, spec, limits)
 
-        return self._remembered(task, files, plan, run)
+        return self._remembered(task, files, spec, run)
 
     def _remembered(self, task: Task, files: Files, how: object, run: Callable[[], tuple[Result, Verdict]]) -> Verdict:
         key = digest(files, repr((self._interpreter(task), self._limits(task).seconds, how)))

@@ -15,7 +15,7 @@ from pathlib import Path
 from playground import sandbox
 from playground.common.errors import InputError
 from playground.sandbox import Limits, Result, Sandbox, SandboxError
-from playground.tasks.plan import Plan
+from playground.tasks.runner_spec import RunnerSpec
 from playground.tasks.runners.command import CANNOT_START, NOT_FOUND
 from playground.tasks.runners.report import read_report
 from playground.tasks.shell import SHELL
@@ -37,7 +37,9 @@ class Jobs:
         self._closed = False
         self._lock = threading.RLock()
 
-    def test(self, python: str, runner: str, files: Contents, plan: Plan, limits: Limits) -> tuple[Result, Verdict]:
+    def test(
+        self, python: str, runner: str, files: Contents, plan: RunnerSpec, limits: Limits
+    ) -> tuple[Result, Verdict]:
         result, verdict = self._test(python, runner, files, plan, limits)
         if result.status != CRASHED:
             return result, verdict
@@ -58,7 +60,7 @@ class Jobs:
     def try_tests(self, python: str, runner: str, memory_mb: int) -> None:
         """Raise SandboxError unless an empty test passes."""
         files = {"test_it.py": b"def test_it(): pass"}
-        _, verdict = self._test(python, runner, files, Plan(list(files)), Limits(memory_mb=memory_mb))
+        _, verdict = self._test(python, runner, files, RunnerSpec(list(files)), Limits(memory_mb=memory_mb))
         if not verdict.solved:
             raise SandboxError(f"An empty test did not pass in {memory_mb} MB: {verdict.output}")
 
@@ -94,7 +96,9 @@ class Jobs:
             for each in self._sandboxes.values():
                 each.close()
 
-    def _test(self, python: str, runner: str, files: Contents, plan: Plan, limits: Limits) -> tuple[Result, Verdict]:
+    def _test(
+        self, python: str, runner: str, files: Contents, plan: RunnerSpec, limits: Limits
+    ) -> tuple[Result, Verdict]:
         key = secrets.token_bytes(16)
         result = self._sandbox(python, runner).run(files, vars(plan) | {"key": key}, limits)
         return result, judge(result, plan.wanted, plan.listed, read_report(result.report, key))

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from xml.etree import ElementTree
 
 from playground.sandbox import Result
-from playground.tasks.verdict import Record, without_places
+from playground.tasks.verdict import ReportedTest, without_places
 from playground.tasks.workspace import to_bytes
 
 XML_FILES = r".*\.xml"
@@ -17,7 +17,7 @@ def is_report(path: str, content: str | bytes) -> bool:
     return path.endswith(".xml") and b"<testsuite" in to_bytes(content)
 
 
-def read_records(result: Result, files: Container[str]) -> Iterator[Record]:
+def read_records(result: Result, files: Container[str]) -> Iterator[ReportedTest]:
     """From every XML file that the command wrote, and from its standard output."""
     documents = [*filter(None, result.changes.values()), *split_printed(result.report)[0]]
     for case in (case for document in documents for case in cases(document)):
@@ -57,7 +57,7 @@ def cases(document: bytes) -> list[ElementTree.Element]:
         return []
 
 
-def as_listed(records: list[Record], listed: Sequence[str]) -> tuple[list[Record], list[str]]:
+def as_listed(records: list[ReportedTest], listed: Sequence[str]) -> tuple[list[ReportedTest], list[str]]:
     """Match ids such as `name`, `Class.name`, `Class#name` or `file.py::name` to the tests that they stand for."""
     spellings = {test: dotted(test) for test, _, _ in records}
     wanted: list[str] = []

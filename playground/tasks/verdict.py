@@ -9,7 +9,7 @@ from playground.sandbox import Result
 from playground.tasks.runners.report import REFUSED
 
 MAX_FAILURES, MAX_LINE, MAX_PRINTED = 20, 200, 2000  # how much of each goes into a verdict's output
-Record = tuple[str, str, str]  # a test's id, its outcome and the reason
+ReportedTest = tuple[str, str, str]  # a test's id, its outcome and the reason
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Verdict:
         return self.share_passed == 1 and not self.timed_out
 
 
-def judge(result: Result, wanted: Sequence[str], listed: bool, records: Iterable[Record]) -> Verdict:
+def judge(result: Result, wanted: Sequence[str], listed: bool, records: Iterable[ReportedTest]) -> Verdict:
     """Require the tests that the `wanted` node ids cover; unless they are `listed`, every other test found too."""
     tests: dict[str, str] = {}
     reasons: dict[str, str] = {}

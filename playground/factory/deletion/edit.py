@@ -8,18 +8,18 @@ import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
 from playground.factory.deletion.features import Rejected
-from playground.factory.deletion.pieces import Piece
+from playground.factory.deletion.pieces import ModulePiece
 from playground.tasks.workspace import from_bytes, to_bytes
 
 Import = cst.Import | cst.ImportFrom
 
 
-def delete(content: str | bytes, pieces: Iterable[Piece]) -> str | bytes:
+def delete(content: str | bytes, pieces: Iterable[ModulePiece]) -> str | bytes:
     """A module without these of its `pieces`."""
     return _apply(content, Deleter(pieces))
 
 
-def guard(content: str | bytes, pieces: Iterable[Piece], attributes: set[str]) -> str | bytes:
+def guard(content: str | bytes, pieces: Iterable[ModulePiece], attributes: set[str]) -> str | bytes:
     """A test module that imports without the feature, so that only the tests which use it fail.
 
     The imports among `pieces`, and `attributes` such as the `f` of `package.f`, give None where they are missing.
@@ -46,7 +46,7 @@ class Editor(cst.CSTTransformer):
 
     positions: Mapping[cst.CSTNode, CodeRange]
 
-    def __init__(self, pieces: Iterable[Piece]) -> None:
+    def __init__(self, pieces: Iterable[ModulePiece]) -> None:
         super().__init__()
         self.whole: set[int] = set()
         self.names: dict[int, set[str]] = {}  # to take out of an import or of `__all__`
@@ -84,7 +84,7 @@ class Deleter(Editor):
 
 
 class Guard(Editor):
-    def __init__(self, pieces: Iterable[Piece], attributes: set[str]) -> None:
+    def __init__(self, pieces: Iterable[ModulePiece], attributes: set[str]) -> None:
         super().__init__(pieces)
         self.attributes = attributes
         self.function_bodies: set[cst.CSTNode] = set()

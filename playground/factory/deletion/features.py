@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Self
 
 from playground.factory.deletion.graph import Graph
-from playground.factory.deletion.pieces import Piece
+from playground.factory.deletion.pieces import ModulePiece
 from playground.factory.syntax import Definition
 
 STATEMENTS_PER_POINT = 10
 MAX_DIFFICULTY = 25  # beyond this, most of a small library depends on what was picked
 
-Coverage = Mapping[Piece, set[str]]  # the tests that run each function, method or class
+Coverage = Mapping[ModulePiece, set[str]]  # the tests that run each function, method or class
 
 
 class Rejected(Exception):
@@ -23,21 +23,21 @@ class Rejected(Exception):
 
 @dataclass(frozen=True)
 class Feature:
-    described: list[Piece]
+    described: list[ModulePiece]
     """The functions, classes and methods that the prompt asks for."""
-    dependents: set[Piece]
+    dependents: set[ModulePiece]
     """Those, and all that names them: imports, aliases, entries of `__all__`, and tests."""
-    deleted: set[Piece]
+    deleted: set[ModulePiece]
     """What leaves the source: the dependents in it, and the helpers that only they use."""
 
     @classmethod
-    def around(cls, seeds: Iterable[Piece], graph: Graph) -> Self:
+    def around(cls, seeds: Iterable[ModulePiece], graph: Graph) -> Self:
         dependents = graph.with_dependents(seeds)
         source = {piece for piece in dependents if piece.path in graph.sources}
         deleted = graph.with_orphans(source)
         bases = {ast.unparse(base) for piece in source for base in getattr(piece.node, "bases", [])}
 
-        def is_interface(piece: Piece) -> bool:
+        def is_interface(piece: ModulePiece) -> bool:
             is_tested = any(user.path not in graph.sources for user in graph.users[piece])
             return not piece.is_private or is_tested or piece.name in bases
 
@@ -70,7 +70,7 @@ def features(graph: Graph, coverage: Coverage, seed: int) -> Iterator[Feature]:
     seeds = [piece for piece in seeds if not piece.name.startswith("_") and graph.stands_alone(piece)]
     rng.shuffle(seeds)
     seeds.sort(key=lambda piece: not _is_documented(piece))  # a docstring makes the fairest prompt
-    seen: set[frozenset[Piece]] = set()
+    seen: set[frozenset[ModulePiece]] = set()
     for group in itertools.chain(([piece] for piece in seeds), _pairs(seeds, coverage)):
         feature = Feature.around(group, graph)
         if (key := frozenset(feature.described)) not in seen and feature.difficulty <= MAX_DIFFICULTY:
@@ -78,10 +78,10 @@ def features(graph: Graph, coverage: Coverage, seed: int) -> Iterator[Feature]:
             yield feature
 
 
-def _pairs(seeds: list[Piece], coverage: Coverage) -> Iterator[list[Piece]]:
+def _pairs(seeds: list[ModulePiece], coverage: Coverage) -> Iterator[list[ModulePiece]]:
     """Those that share most of their tests come first, and then the nearest neighbours in a module."""
 
-    def distance(pair: tuple[Piece, Piece]) -> tuple[float, int]:
+    def distance(pair: tuple[ModulePiece, ModulePiece]) -> tuple[float, int]:
         a, b = pair
         return -len(coverage[a] & coverage[b]) / len(coverage[a] | coverage[b]), abs(a.node.lineno - b.node.lineno)
 
@@ -89,7 +89,7 @@ def _pairs(seeds: list[Piece], coverage: Coverage) -> Iterator[list[Piece]]:
     yield from map(list, sorted(related, key=distance))
 
 
-def _outermost(pieces: set[Piece]) -> list[Piece]:
+def _outermost(pieces: set[ModulePiece]) -> list[ModulePiece]:
     """The functions and classes, and the methods whose class stays, in the order of the source."""
     wholes = {(piece.path, piece.name) for piece in pieces if piece.kind == "definition"}
     methods = [p for p in pieces if p.kind == "method" and (p.path, p.name.partition(".")[0]) not in wholes]
@@ -97,5 +97,5 @@ def _outermost(pieces: set[Piece]) -> list[Piece]:
     return sorted(definitions + methods, key=lambda piece: (piece.path, piece.node.lineno))
 
 
-def _is_documented(piece: Piece) -> bool:
+def _is_documented(piece: ModulePiece) -> bool:
     return isinstance(piece.node, Definition) and bool(ast.get_docstring(piece.node))

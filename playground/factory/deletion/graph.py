@@ -9,7 +9,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from playground.factory.deletion.pieces import Chain, Piece, chains, split
+from playground.factory.deletion.pieces import Chain, ModulePiece, chains, split
 from playground.factory.syntax import NOT_PYTHON, bound_name
 from playground.tasks import Files
 from playground.tasks.workspace import folders_of
@@ -20,16 +20,16 @@ class Graph:
 
     def __init__(self, sources: Files, tests: Files, roots: list[str]) -> None:
         self.roots, self.sources = roots, set(sources)
-        self.pieces: dict[str, list[Piece]] = {}
+        self.pieces: dict[str, list[ModulePiece]] = {}
         for path, content in sorted((sources | tests).items()):
             with contextlib.suppress(*NOT_PYTHON):  # such a file is left as it is
                 self.pieces[path] = split(path, content)
         self.stems = {stem for path in self.pieces for stem in (stem_of(path), *folders_of(path))}
-        self._bound: dict[tuple[str, str], list[Piece]] = defaultdict(list)
+        self._bound: dict[tuple[str, str], list[ModulePiece]] = defaultdict(list)
         for piece in self:
             if piece.name and piece.kind != "export":
                 self._bound[stem_of(piece.path), piece.name].append(piece)
-        self.users: dict[Piece, set[Piece]] = defaultdict(set)
+        self.users: dict[ModulePiece, set[ModulePiece]] = defaultdict(set)
         self.uses = {piece: set(self._uses(piece)) - {piece} for piece in self}
         for piece, used in self.uses.items():
             for each in used:
@@ -37,17 +37,17 @@ class Graph:
         nodes = {piece.node for piece in self if piece.path in sources and piece.kind != "method"}
         self._attributes = {each.attr for node in nodes for each in ast.walk(node) if isinstance(each, ast.Attribute)}
 
-    def __iter__(self) -> Iterator[Piece]:
+    def __iter__(self) -> Iterator[ModulePiece]:
         return (piece for pieces in self.pieces.values() for piece in pieces)
 
-    def named(self, path: str, name: str) -> list[Piece]:
+    def named(self, path: str, name: str) -> list[ModulePiece]:
         return [piece for piece in self._bound.get((stem_of(path), name), []) if piece.path == path]
 
-    def stands_alone(self, piece: Piece) -> bool:
+    def stands_alone(self, piece: ModulePiece) -> bool:
         """Whether it can go without its class. Nobody can tell whose `x.name` is meant, so any mention counts."""
         return piece.kind != "method" or not (piece.is_private or piece.name.partition(".")[2] in self._attributes)
 
-    def with_dependents(self, pieces: Iterable[Piece]) -> set[Piece]:
+    def with_dependents(self, pieces: Iterable[ModulePiece]) -> set[ModulePiece]:
         """`pieces`, and everything that could not work without them."""
         found, waiting = set(), list(pieces)
         while waiting:
@@ -58,7 +58,7 @@ class Graph:
                 waiting += [] if self.stands_alone(piece) else self.named(piece.path, piece.name.partition(".")[0])
         return found
 
-    def with_orphans(self, pieces: set[Piece]) -> set[Piece]:
+    def with_orphans(self, pieces: set[ModulePiece]) -> set[ModulePiece]:
         """`pieces`, and the private helpers and imports that only they use."""
         found = set(pieces)
         while orphans := {
@@ -70,11 +70,11 @@ class Graph:
             found |= orphans
         return found
 
-    def _with_methods(self, piece: Piece) -> set[Piece]:
+    def _with_methods(self, piece: ModulePiece) -> set[ModulePiece]:
         inside = f"{piece}."
         return {piece} | {user for user in self.users[piece] if str(user).startswith(inside)}
 
-    def _uses(self, piece: Piece) -> Iterator[Piece]:
+    def _uses(self, piece: ModulePiece) -> Iterator[ModulePiece]:
         stem = stem_of(piece.path)
         if piece.kind in ("import", "export"):
             yield from self._follow(stem, (piece.name,), set()) if piece.name != "*" else ()
@@ -87,7 +87,7 @@ class Graph:
             module, start = local.get(chain[0], (stem, chain[:1]))
             yield from self._follow(module, start + chain[1:], set())
 
-    def _follow(self, stem: str, chain: Chain, seen: set[tuple[str, Chain]]) -> Iterator[Piece]:
+    def _follow(self, stem: str, chain: Chain, seen: set[tuple[str, Chain]]) -> Iterator[ModulePiece]:
         """Each piece on the way from a module to what `chain` means in it."""
         if not chain or stem not in self.stems or (stem, chain) in seen:
             return
@@ -121,7 +121,7 @@ def stem_of(path: str) -> str:
     return path.removesuffix(".py").removesuffix("/__init__")
 
 
-def _is_internal(piece: Piece) -> bool:
+def _is_internal(piece: ModulePiece) -> bool:
     """Private data stays, since nobody could rebuild a table. So does what a package re-exports."""
     if piece.kind == "import":
         return piece.is_private or isinstance(piece.node, ast.Import) or not piece.path.endswith("__init__.py")

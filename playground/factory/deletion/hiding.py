@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from playground.factory.deletion import edit
 from playground.factory.deletion.features import Feature
 from playground.factory.deletion.graph import Graph
-from playground.factory.deletion.pieces import Piece, by_path
+from playground.factory.deletion.pieces import ModulePiece, by_path
 from playground.factory.deletion.repository import Repository
 from playground.tasks import Files
 
@@ -40,7 +40,7 @@ def file_of(test: str) -> str:
     return test.partition("::")[0]
 
 
-def _pieces_of(test: str, graph: Graph) -> list[Piece]:
+def _pieces_of(test: str, graph: Graph) -> list[ModulePiece]:
     """The function that a node id names, or its class and then its method, which may be inherited."""
     path, *names = test.partition("[")[0].split("::")
     owners = graph.named(path, "".join(names[:1]))
@@ -55,5 +55,5 @@ def _public_names(feature: Feature, repository: Repository) -> set[str]:
     return {piece.name.rpartition(".")[2] for piece in source + feature.described if piece.name}
 
 
-def _in_tests(pieces: Iterable[Piece], repository: Repository) -> dict[str, list[Piece]]:
+def _in_tests(pieces: Iterable[ModulePiece], repository: Repository) -> dict[str, list[ModulePiece]]:
     return by_path(piece for piece in pieces if repository.is_test(piece.path))

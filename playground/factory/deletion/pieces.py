@@ -12,7 +12,7 @@ Chain = tuple[str, ...]  # a.b.c
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class ModulePiece:
     """A top-level function or class, a method, one imported name, one entry of `__all__`, or another statement."""
 
     path: str
@@ -38,24 +38,24 @@ class Piece:
         return range(first, (self.node.end_lineno or first) + 1)
 
 
-def split(path: str, content: str | bytes) -> list[Piece]:
+def split(path: str, content: str | bytes) -> list[ModulePiece]:
     """Raises one of NOT_PYTHON for what this interpreter cannot parse."""
     return list(_pieces(path, parse_quietly(content).body))
 
 
-def _pieces(path: str, body: list[ast.stmt]) -> Iterator[Piece]:
+def _pieces(path: str, body: list[ast.stmt]) -> Iterator[ModulePiece]:
     for node in body:
         match node:
             case ast.FunctionDef() | ast.AsyncFunctionDef():
-                yield Piece(path, "definition", node.name, node)
+                yield ModulePiece(path, "definition", node.name, node)
             case ast.ClassDef():
-                yield Piece(path, "definition", node.name, node)
+                yield ModulePiece(path, "definition", node.name, node)
                 methods = [member for member in node.body if isinstance(member, Function)]
-                yield from (Piece(path, "method", f"{node.name}.{method.name}", method) for method in methods)
+                yield from (ModulePiece(path, "method", f"{node.name}.{method.name}", method) for method in methods)
             case ast.Import() | ast.ImportFrom():
-                yield from (Piece(path, "import", bound_name(alias), node) for alias in node.names)
+                yield from (ModulePiece(path, "import", bound_name(alias), node) for alias in node.names)
             case ast.If(test=ast.Compare(left=ast.Name("__name__"))):
-                yield Piece(path, "statement", "", node)
+                yield ModulePiece(path, "statement", "", node)
             case ast.If():
                 yield from _pieces(path, node.body + node.orelse)
             case ast.Try():
@@ -63,13 +63,13 @@ def _pieces(path: str, body: list[ast.stmt]) -> Iterator[Piece]:
                 yield from _pieces(path, node.body + handled + node.orelse + node.finalbody)
             case _ if "__all__" in (names := _assigned(node)):
                 entries = [each.value for each in ast.walk(node) if isinstance(each, ast.Constant)]
-                yield from (Piece(path, "export", entry, node) for entry in entries if isinstance(entry, str))
+                yield from (ModulePiece(path, "export", entry, node) for entry in entries if isinstance(entry, str))
             case _:
-                yield from (Piece(path, "statement", name, node) for name in names or [""])
+                yield from (ModulePiece(path, "statement", name, node) for name in names or [""])
 
 
-def by_path(pieces: Iterable[Piece]) -> dict[str, list[Piece]]:
-    groups: dict[str, list[Piece]] = {}
+def by_path(pieces: Iterable[ModulePiece]) -> dict[str, list[ModulePiece]]:
+    groups: dict[str, list[ModulePiece]] = {}
     for piece in sorted(pieces, key=lambda piece: piece.path):
         groups.setdefault(piece.path, []).append(piece)
     return groups

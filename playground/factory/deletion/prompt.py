@@ -6,7 +6,7 @@ from itertools import groupby
 
 from playground.factory.deletion.features import Feature
 from playground.factory.deletion.graph import Graph
-from playground.factory.deletion.pieces import Piece
+from playground.factory.deletion.pieces import ModulePiece
 from playground.factory.syntax import Definition
 
 
@@ -66,7 +66,7 @@ def _without_code(assignment: ast.stmt) -> ast.stmt:
     return assignment
 
 
-def _duty(piece: Piece, graph: Graph) -> str | None:
+def _duty(piece: ModulePiece, graph: Graph) -> str | None:
     """What a module has lost besides definitions, where others could notice. `{}` stands for the names."""
     is_shared = any(user.path != piece.path or user.kind == "export" for user in graph.users[piece])
     match piece.kind:
@@ -81,6 +81,6 @@ def _duty(piece: Piece, graph: Graph) -> str | None:
     return None
 
 
-def _used(piece: Piece, graph: Graph) -> str:
+def _used(piece: ModulePiece, graph: Graph) -> str:
     names = sorted({used.name for used in graph.uses[piece] if used.kind != "import"})
     return " and ".join(f"`{name}`" for name in names) or "the feature"

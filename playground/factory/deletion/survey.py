@@ -15,7 +15,7 @@ from playground.common.errors import InputError
 from playground.factory.deletion import probe
 from playground.factory.deletion.features import Coverage
 from playground.factory.deletion.hiding import file_of
-from playground.factory.deletion.pieces import Piece
+from playground.factory.deletion.pieces import ModulePiece
 from playground.factory.deletion.repository import Repository, is_test_support, without_by_products
 from playground.factory.deletion.settings import Settings
 from playground.sandbox import Limits, Sandbox, isolation_problem
@@ -37,7 +37,7 @@ class Survey:
 
 
 @dataclass
-class Run:
+class PytestRun:
     """One run of plain pytest."""
 
     output: str
@@ -53,12 +53,12 @@ class Prober:
     def __init__(self, folder: Path, sandbox: Sandbox, limits: Limits) -> None:
         self.folder, self.sandbox, self.limits = folder, sandbox, limits
 
-    def run(self, files: Files, arguments: list[str], order: str = "forwards") -> Run:
+    def run(self, files: Files, arguments: list[str], order: str = "forwards") -> PytestRun:
         everything = {path: to_bytes(content) for path, content in files.items()}
         everything[probe.PATH] = Path(probe.__file__).read_bytes()
         request = {"order": order, "arguments": arguments, "hash_seed": 1 if order == "forwards" else 2}
         result = self.sandbox.run(everything, request, self.limits)
-        run = Run(result.output.replace(f"{result.folder}/work/", ""))
+        run = PytestRun(result.output.replace(f"{result.folder}/work/", ""))
         for line in result.report.split(b"\n")[:-1]:
             facts = json.loads(line)
             run.tests[facts["test"]] |= facts
@@ -73,7 +73,7 @@ class Prober:
             raise InputError(f"{self.folder}: its tests {problem}, {where}. Fix that, or deselect it in addopts.")
         return run
 
-    def discover(self, files: Files) -> tuple[Files, Run]:
+    def discover(self, files: Files) -> tuple[Files, PytestRun]:
         """The files with settings that this interpreter's pytest accepts, and their first run."""
         settings = Settings.read(files)
         while not (run := self.run(settings.written_to(files), [])).tests:
@@ -140,7 +140,7 @@ def _interpreter(grader: Grader) -> str:
     return str(Path(found).absolute())
 
 
-def _move_doctests(run: Run) -> Files:
+def _move_doctests(run: PytestRun) -> Files:
     """Give each doctest in the source a file of its own, since it must outlive its function and be out of reach."""
     files: Files = {}
     for test in [test for test, facts in run.tests.items() if "docstring" in facts]:
@@ -154,7 +154,7 @@ def _move_doctests(run: Run) -> Files:
     return files
 
 
-def _require_a_pass(folder: Path, run: Run) -> None:
+def _require_a_pass(folder: Path, run: PytestRun) -> None:
     if any(run.outcome(test) == "passed" for test in run.tests):
         return
     if not run.tests and "no tests ran" in run.output and "ERROR" not in run.output:
@@ -171,11 +171,11 @@ def _package(path: str, files: Files) -> str:
 
 
 def _coverage(repository: Repository, calls: dict[str, list[tuple[str, int]]]) -> Coverage:
-    owners: dict[tuple[str, int], list[Piece]] = defaultdict(list)
+    owners: dict[tuple[str, int], list[ModulePiece]] = defaultdict(list)
     for piece in repository.graph:
         for line in piece.lines if piece.is_code else ():
             owners[piece.path, line].append(piece)
-    coverage: dict[Piece, set[str]] = defaultdict(set)
+    coverage: dict[ModulePiece, set[str]] = defaultdict(set)
     for test, called in calls.items():
         for piece in (piece for path, line in called for piece in owners[path, line]):
             coverage[piece].add(test)

@@ -30,7 +30,7 @@ IMPORT = re.compile(r"\s*(import|from|package|use|#include)\b")
 
 
 @dataclass(frozen=True)
-class Piece:
+class MissingPiece:
     """A definition, or a run of lines, that the workspace lacks."""
 
     path: str
@@ -56,13 +56,13 @@ class Piece:
         return size(*(line for line in self.lines if line in text)) / size(*self.lines)
 
 
-def missing_pieces(edit: Edit) -> list[Piece]:
+def missing_pieces(edit: Edit) -> list[MissingPiece]:
     if edit.is_python:  # what never runs is as good as missing
         edit = Edit(edit.path, split_inert(edit.old)[0], split_inert(edit.new)[0])
     return list(missing_definitions(edit)) or list(missing_lines(edit))
 
 
-def missing_definitions(edit: Edit) -> Iterator[Piece]:
+def missing_definitions(edit: Edit) -> Iterator[MissingPiece]:
     new_classes = set()
     for names, node, before in edit.changed():
         if isinstance(node, ast.ClassDef) and not before:
@@ -75,10 +75,10 @@ def missing_definitions(edit: Edit) -> Iterator[Piece]:
         kept = set(map(tokens, old))
         if new := [line for line in lines if size(line) and line not in known and line not in kept]:
             reach = 2 * len("".join(edit.new.split("\n")[node.lineno - 1 : node.end_lineno])) + 500
-            yield Piece(edit.path, ".".join(names), new, joined(lines), names, reach, shape(node), bool(before))
+            yield MissingPiece(edit.path, ".".join(names), new, joined(lines), names, reach, shape(node), bool(before))
 
 
-def missing_lines(edit: Edit) -> Iterator[Piece]:
+def missing_lines(edit: Edit) -> Iterator[MissingPiece]:
     """For any language: each long run of new lines, and the whole file."""
     old, new = (
         [line for text in COMMENT.sub("", source).split("\n") if not IMPORT.match(text) and size(line := tokens(text))]
@@ -87,12 +87,12 @@ def missing_lines(edit: Edit) -> Iterator[Piece]:
     known = joined(old)
     for _, _, _, start, end in difflib.SequenceMatcher(None, old, new).get_opcodes():
         if size(*(lines := [line for line in new[start:end] if line not in known])) >= NOTABLE:
-            yield Piece(edit.path, "the missing lines", lines, joined(lines))
+            yield MissingPiece(edit.path, "the missing lines", lines, joined(lines))
     if size(whole := joined(new)) >= 2 * LEAST and whole not in known:
-        yield Piece(edit.path, "the solution's version", [whole], whole)
+        yield MissingPiece(edit.path, "the solution's version", [whole], whole)
 
 
-def copied_piece(pieces: list[Piece], data: bytes) -> str | None:
+def copied_piece(pieces: list[MissingPiece], data: bytes) -> str | None:
     """Names a piece that `data` holds."""
     text = data.replace(b"\0", b"").decode(errors="replace").lstrip("\ufeff\ufffd")  # UTF-16 too
     for piece in pieces:
@@ -101,7 +101,7 @@ def copied_piece(pieces: list[Piece], data: bytes) -> str | None:
     return None
 
 
-def surviving_piece(pieces: list[Piece], path: str, old: str, new: str) -> str | None:
+def surviving_piece(pieces: list[MissingPiece], path: str, old: str, new: str) -> str | None:
     """`copied_piece` for a file that the solution edits. Code that it moves or renames is no leak."""
     comments = tokens(MARGIN.sub("", "\n".join(re.findall(r"^\s*(?:#|//).*", old, re.MULTILINE))))
     inert = split_inert(old)[1] if path.endswith(".py") else []
@@ -118,7 +118,7 @@ def surviving_piece(pieces: list[Piece], path: str, old: str, new: str) -> str |
     return None
 
 
-def is_quoted(piece: Piece, text: str) -> bool:
+def is_quoted(piece: MissingPiece, text: str) -> bool:
     """Prose may well spell out a short expression, so that counts only under the definition's own header."""
     is_notable = size(*piece.lines) >= NOTABLE
     return has_twin(piece, shapes(text)) or any(
@@ -126,7 +126,7 @@ def is_quoted(piece: Piece, text: str) -> bool:
     )
 
 
-def unused_shapes(source: str, piece: Piece) -> frozenset[tuple[Names, str]]:
+def unused_shapes(source: str, piece: MissingPiece) -> frozenset[tuple[Names, str]]:
     """Twins that nothing mentions. A public one with no stub beside it is waiting to be renamed, and is left out."""
     return frozenset(
         (names, other)
@@ -137,7 +137,7 @@ def unused_shapes(source: str, piece: Piece) -> frozenset[tuple[Names, str]]:
     )
 
 
-def has_twin(piece: Piece, others: frozenset[tuple[Names, str]]) -> bool:
+def has_twin(piece: MissingPiece, others: frozenset[tuple[Names, str]]) -> bool:
     return size(*piece.lines) >= BEYOND_CHANCE and any(piece.shape == other for _, other in others)
 
 
