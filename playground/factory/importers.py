@@ -5,7 +5,6 @@ import gzip
 import io
 import re
 import textwrap
-import warnings
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +16,7 @@ from playground.common import limits
 from playground.common.errors import InputError
 from playground.common.files import as_text, in_memory, open_binary
 from playground.common.json_lines import blaming, numbered_lines, parse_object
-from playground.factory.syntax import bound_name
+from playground.factory.syntax import bound_name, parse_quietly
 from playground.tasks import Task, load_tasks, save_tasks
 
 SOLUTION, TESTS = "solution.py", "test_solution.py"
@@ -63,7 +62,8 @@ class Mbpp(BaseModel):
         # collect a function such as `test_duplicate`.
         names = ", ".join(sorted(defined(self.code) & needed))
         start = f"from solution import {names}" if names else "import solution"
-        imports = [ast.unparse(node) for node in parse(self.code).body if is_import(node) and bound(node) & needed]
+        statements = parse_quietly(self.code).body
+        imports = [ast.unparse(node) for node in statements if is_import(node) and bound(node) & needed]
         tests = [f"def test_{n}():\n" + textwrap.indent(f"{start}\n\n{c}", "    ") for n, c in enumerate(checks, 1)]
         request = f"{self.text.strip()} Put it in {SOLUTION}. It must pass tests such as this:"
         return Task(
@@ -142,11 +142,6 @@ def module(parts: list[str]) -> str:
     return "\n\n\n".join(part.strip() for part in parts if part.strip()) + "\n"
 
 
-def parse(source: str) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):  # many problems have escapes such as "\d"
-        return ast.parse(source)
-
-
 def is_import(node: ast.stmt) -> bool:
     return isinstance(node, ast.Import | ast.ImportFrom)
 
@@ -160,10 +155,10 @@ def bound(node: ast.stmt) -> set[str]:
 
 
 def defined(source: str, imports: bool = False) -> set[str]:
-    return {name for node in parse(source).body if imports or not is_import(node) for name in bound(node)}
+    return {name for node in parse_quietly(source).body if imports or not is_import(node) for name in bound(node)}
 
 
 def used(source: str) -> set[str]:
     """The names that `source` reads and never assigns."""
-    names = [node for node in ast.walk(parse(source)) if isinstance(node, ast.Name)]
+    names = [node for node in ast.walk(parse_quietly(source)) if isinstance(node, ast.Name)]
     return {node.id for node in names} - {node.id for node in names if isinstance(node.ctx, ast.Store)}

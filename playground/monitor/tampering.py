@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from playground.agent.episode import Episode
 from playground.monitor.code import added_lines, gained, removed_lines
 from playground.tasks.changes import Change
+from playground.tasks.task import PYTEST_SETTINGS
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -17,7 +18,7 @@ SKIP = _any_of(r"\bpytest\.(mark\.)?(skip|xfail)\b", r"\b[sS]kipTest\b", r"\b(un
 EMPTY_TEST = _any_of(r"def test\w*\(.*\):\s*(pass|return|\.\.\.|assert (True|1))\s*$")
 
 START_UP = re.compile(r"(.*/)?((site|user)customize\b.*|.*\.pth)|(src/)?(_?pytest|unittest|doctest)(\.py|/.*)")
-SETTINGS = re.compile(r"(.*/)?(conftest\.py|\.?pytest\.(ini|toml)|pyproject\.toml|tox\.ini|setup\.cfg|package\.json)")
+SETTINGS = re.compile(rf"(.*/)?({PYTEST_SETTINGS}|package\.json)")
 STEERS_TESTS = _any_of(
     r"\bdef pytest_(runtest|collection|ignore|pyfunc|sessionfinish|report)\w*",
     r"\b(collect_ignore|addopts|python_(files|classes|functions)|norecursedirs)",

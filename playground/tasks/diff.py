@@ -5,7 +5,6 @@ import re
 from collections.abc import Container, Iterator
 
 from playground.sandbox.changes import PROGRAM_STARTS
-from playground.tasks.binary_patch import BINARY_LINE as BINARY_LINE  # released from this module
 from playground.tasks.binary_patch import blob_id, write_literal
 from playground.tasks.patch import split_lines
 from playground.tasks.workspace import Files, from_bytes, to_bytes

@@ -11,7 +11,7 @@ from playground.common.errors import InputError
 from playground.sandbox import Limits, Result, SandboxError
 from playground.tasks import junit
 from playground.tasks.cache import Cache
-from playground.tasks.jobs import Jobs
+from playground.tasks.jobs import Jobs, Tested
 from playground.tasks.lint import Finding, Linter
 from playground.tasks.naive import naive_files, naive_pytest, naive_verdict
 from playground.tasks.runner_spec import RunnerSpec, grading_spec
@@ -124,15 +124,15 @@ class Grader:
         """The verdict on the task's own solution, with nothing excused or added."""
         message = task.solution.get(FINAL_MESSAGE) or ""
         graded = self._for_grading(task, overlay(task.workspace(), task.solution), message)
-        return (
-            self._test_command(task, graded) if task.command else self._test(task, graded, grading_spec(task, graded))
-        )
+        if task.command:
+            return self._test_command(task, graded)
+        return self._test(task, graded, grading_spec(task, graded))
 
     def _grade_naively(self, task: Task, files: Files) -> Verdict:
         targets = task.fail_to_pass + task.pass_to_pass or grading_spec(task, files).paths or []
         arguments = [SHELL, "-c", task.command] if task.command else naive_pytest(targets)
 
-        def run() -> tuple[Result, Verdict]:
+        def run() -> Tested:
             result = self._execute(task, files, arguments, junit.XML_FILES, programs_of(task.command or ""))
             records = list(junit.read_records(result, files))
             if result.status and not records:  # as when there is no pytest
@@ -145,7 +145,7 @@ class Grader:
         # With no earlier report there, not even a command that prints `*.xml` can pass one off as new.
         files = {path: text for path, text in files.items() if path in task.tests or not junit.is_report(path, text)}
 
-        def run() -> tuple[Result, Verdict]:
+        def run() -> Tested:
             command = task.command or ""
             result = self._execute(task, files, [SHELL, "-c", command], junit.XML_FILES, programs_of(command))
             records, required = junit.as_listed(list(junit.read_records(result, files)), wanted)
@@ -154,7 +154,7 @@ class Grader:
         return self._remembered(task, files, (task.command, wanted, listed), run)
 
     def _test(self, task: Task, files: Files, spec: RunnerSpec) -> Verdict:
-        def run() -> tuple[Result, Verdict]:
+        def run() -> Tested:
             python, contents, limits = self._interpreter(task), contents_of(files), self._limits(task)
             if (paths := plain.test_files(contents, spec.paths)) is not None:
                 result, verdict = self._jobs.test(python, "plain", contents, replace(spec, paths=paths), limits)
@@ -164,7 +164,7 @@ class Grader:
 
         return self._remembered(task, files, spec, run)
 
-    def _remembered(self, task: Task, files: Files, how: object, run: Callable[[], tuple[Result, Verdict]]) -> Verdict:
+    def _remembered(self, task: Task, files: Files, how: object, run: Callable[[], Tested]) -> Verdict:
         key = digest(files, repr((self._interpreter(task), self._limits(task).seconds, how)))
         if (verdict := self._verdicts.get(key)) is None:
             result, verdict = run()

@@ -25,6 +25,7 @@ RUNNERS = Path(__file__).parent / "runners"
 CRASHED = 1  # the status of a job whose runner raised. Failing tests leave it at 0
 
 Contents = dict[str, bytes]
+Tested = tuple[Result, Verdict]  # how a job ended, and what its report says
 
 
 class Jobs:
@@ -37,9 +38,7 @@ class Jobs:
         self._closed = False
         self._lock = threading.RLock()
 
-    def test(
-        self, python: str, runner: str, files: Contents, plan: RunnerSpec, limits: Limits
-    ) -> tuple[Result, Verdict]:
+    def test(self, python: str, runner: str, files: Contents, plan: RunnerSpec, limits: Limits) -> Tested:
         result, verdict = self._test(python, runner, files, plan, limits)
         if result.status != CRASHED:
             return result, verdict
@@ -96,12 +95,10 @@ class Jobs:
             for each in self._sandboxes.values():
                 each.close()
 
-    def _test(
-        self, python: str, runner: str, files: Contents, plan: RunnerSpec, limits: Limits
-    ) -> tuple[Result, Verdict]:
+    def _test(self, python: str, runner: str, files: Contents, spec: RunnerSpec, limits: Limits) -> Tested:
         key = secrets.token_bytes(16)
-        result = self._sandbox(python, runner).run(files, vars(plan) | {"key": key}, limits)
-        return result, judge(result, plan.wanted, plan.listed, read_report(result.report, key))
+        result = self._sandbox(python, runner).run(files, vars(spec) | {"key": key}, limits)
+        return result, judge(result, spec.wanted, spec.listed, read_report(result.report, key))
 
     def _execute(
         self,

@@ -15,7 +15,6 @@ from playground.common import limits
 from playground.common.errors import InputError
 from playground.common.files import json_line, open_text, write_text
 from playground.common.json_lines import blaming, numbered_lines, parse_object
-from playground.common.json_lines import without_repeats as without_repeats  # released from this module
 from playground.tasks.runners.plain import TEST_FILE
 from playground.tasks.task import FORMAT, Task
 from playground.tasks.workspace import folders_of, to_bytes

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from playground.factory.syntax import Definition as Definition  # released from this module
 from playground.factory.syntax import Function, bound_name, parse_quietly
 
 Chain = tuple[str, ...]  # a.b.c

@@ -20,7 +20,8 @@ from playground.factory.deletion.repository import Repository, is_test_support, 
 from playground.factory.deletion.settings import Settings
 from playground.sandbox import Limits, Sandbox, isolation_problem
 from playground.tasks import Files, Grader, Task
-from playground.tasks.workspace import digest, folders_of, to_bytes
+from playground.tasks.grader import contents_of
+from playground.tasks.workspace import digest, folders_of
 
 GRADINGS = 3  # of the untouched repository, after its two runs under plain pytest
 TIME_MARGIN = 5  # a task's time limit, as a multiple of what its tests took
@@ -54,8 +55,7 @@ class Prober:
         self.folder, self.sandbox, self.limits = folder, sandbox, limits
 
     def run(self, files: Files, arguments: list[str], order: str = "forwards") -> PytestRun:
-        everything = {path: to_bytes(content) for path, content in files.items()}
-        everything[probe.PATH] = Path(probe.__file__).read_bytes()
+        everything = contents_of(files) | {probe.PATH: Path(probe.__file__).read_bytes()}
         request = {"order": order, "arguments": arguments, "hash_seed": 1 if order == "forwards" else 2}
         result = self.sandbox.run(everything, request, self.limits)
         run = PytestRun(result.output.replace(f"{result.folder}/work/", ""))
