@@ -14,6 +14,7 @@ import sys
 import tarfile
 import textwrap
 import zipfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -180,6 +181,18 @@ def test_git_history(tmp_path):
     [pack] = leaks(packed := files_under(tmp_path / ".git"))
     assert b"chain length" in git("verify-pack", "-s", f".git/{pack}")  # so some object is a delta
     assert {text.encode() for text in versions} <= {data for _, data in unpack(packed[pack])}
+
+
+def test_a_git_pack_is_read_up_to_its_damage_or_the_limit(monkeypatch):
+    small, large = b"\x35" + zlib.compress(b"small"), b"\xb0\x80\x02" + zlib.compress(bytes(4096))  # two blobs
+
+    def members(second):
+        return [data for _, data in unpack(b"PACK\0\0\0\2\0\0\0\2" + small + second)][1:]
+
+    assert members(large + bytes(20)) == [b"small", bytes(4096)]
+    assert members(b"") == members(large[:-9]) == members(b"\xe0" + b"\xff" * 1_000_000) == [b"small"]
+    monkeypatch.setattr(sys.modules[unpack.__module__], "MAX_BYTES", 4000)
+    assert members(large + bytes(20)) == [b"small"]
 
 
 @pytest.mark.skipif(not shutil.which("javac"), reason="no JDK")

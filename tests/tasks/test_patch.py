@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from playground.common.errors import InputError
 from playground.tasks import apply_patch
+from playground.tasks.binary_patch import apply_delta
 from playground.tasks.diff import make_diff
 from playground.tasks.workspace import to_bytes
 
@@ -145,3 +146,13 @@ def test_joined_patches_may_differ_in_their_line_ends(header, ends):
     one = header + "--- a/{0}\n+++ b/{0}\n@@ -1 +1 @@\n-old\n+new\n"
     diff = "".join(one.format(name).replace("\n", end) for name, end in zip("ab", ends, strict=True))
     assert apply_patch({"a": "old\n", "b": "old\n"}, diff) == {"a": "new\n", "b": "new\n"}
+
+
+def test_a_delta_is_held_to_the_size_that_it_states():
+    base, sizes, copy_all = bytes(1 << 16), b"\x80\x80\x04" + b"\x80\x80\x08", b"\x80"  # 64 kB becomes 128 kB
+    assert apply_delta(base, sizes + copy_all * 2) == base * 2
+    with pytest.raises(ValueError, match="larger than the limit"):
+        apply_delta(base, sizes + copy_all * 2, most=1 << 16)
+    for damaged in (sizes + copy_all, sizes + copy_all * 1000, sizes + b"\x91", b"\xff" * 1_000_000):
+        with pytest.raises(ValueError, match="damaged"):
+            apply_delta(base, damaged)

@@ -61,6 +61,7 @@ def pack_members(data: bytes) -> Iterator[bytes]:
     """The objects of a git pack. A delta whose base is given by hash is rare on disk, and is searched as it is."""
     from dulwich.pack import unpack_object_at
 
+    data += b"\0"  # dulwich needs a byte after each object, which a pack that is cut short may lack
     at = data.index(PACK) + 12  # the header ends in the number of objects
     objects: dict[int, bytes] = {}
     for _ in range(int.from_bytes(data[at - 4 : at])):
