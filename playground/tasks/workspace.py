@@ -6,6 +6,7 @@ import logging
 import os
 import posixpath
 import re
+import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -109,16 +110,17 @@ def read_folder(root: Path, paths: Iterable[str] | None = None, max_mb: int = 0,
     if not root.is_dir():
         raise InputError(f"{root}: no such folder. Check the task's repo.")
     try:
-        paths = sorted(islice(_walk(root) if paths is None else paths, limits.REPO_FILES + 1), key=Path)
-        if len(paths) > limits.REPO_FILES:
+        listed = islice(_walk(root) if paths is None else paths, limits.REPO_FILES + 1)
+        places = {path: root / path for path in sorted(listed, key=lambda path: path.split("/"))}
+        if len(places) > limits.REPO_FILES:
             raise InputError(f"{root}: this holds more than the limit of {limits.REPO_FILES:,} files. {cure}.")
-        targets = {path: Path(os.path.realpath(root / path)) for path in paths}
-        regular = {target for path, target in targets.items() if target == root / path and target.is_file()}
-        kept = {path: target for path, target in targets.items() if target in regular}
-        require_size(root, {path: kept[path].stat().st_size for path in kept}, max_mb or limits.REPO_MB, cure)
-        if len(kept) < len(paths):
-            _warn_of_dropped(root, tuple(path for path in paths if path not in kept))
-        contents = {target: from_bytes(target.read_bytes()) for target in regular}
+        sizes = _regular_files(places.values())
+        targets = {path: place if place in sizes else Path(os.path.realpath(place)) for path, place in places.items()}
+        kept = {path: target for path, target in targets.items() if target in sizes}
+        require_size(root, {path: sizes[target] for path, target in kept.items()}, max_mb or limits.REPO_MB, cure)
+        if len(kept) < len(places):
+            _warn_of_dropped(root, tuple(path for path in places if path not in kept))
+        contents = {place: from_bytes(place.read_bytes()) for place in sizes}
         return {clean_path(path): contents[target] for path, target in kept.items()}
     except InputError:
         raise
@@ -138,8 +140,15 @@ def _walk(root: Path) -> Iterator[str]:
     for folder, folders, names in os.walk(root):
         folders[:] = [name for name in folders if not is_by_product(Path(folder, name))]
         links = [name for name in folders if Path(folder, name).is_symlink()]
-        places = (Path(folder, name) for name in names + links)
-        yield from (place.relative_to(root).as_posix() for place in places if not is_by_product(place))
+        inside = Path(folder).relative_to(root).parts
+        yield from ("/".join([*inside, name]) for name in names + links if not LEFT_OUT.fullmatch(name))
+
+
+def _regular_files(places: Iterable[Path]) -> dict[Path, int]:
+    """The size of each ordinary file among `places` that is reached through no link."""
+    is_direct = functools.cache(lambda folder: Path(os.path.realpath(folder)) == folder)
+    statuses = {place: place.lstat() for place in places if is_direct(place.parent)}
+    return {place: status.st_size for place, status in statuses.items() if stat.S_ISREG(status.st_mode)}
 
 
 def require_size(root: Path, sizes: Mapping[str, int], max_mb: int, cure: str) -> None:
