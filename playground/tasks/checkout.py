@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 from playground.common import limits
@@ -144,8 +143,8 @@ def _git(folder: Path, *arguments: str, stdin: str = "") -> str:
 
 def _refuse_pipes(root: Path) -> None:
     """git opens these files in every folder that it passes, and would wait for ever on a pipe."""
-    for folder in chain(root.parents, (folder for folder, _, _ in os.walk(root))):
-        for path in (Path(folder, ".gitignore"), Path(folder, ".gitattributes")):
+    for folder in [*root.parents, *(Path(inner) for inner, _, _ in os.walk(root))]:
+        for path in (folder / ".gitignore", folder / ".gitattributes"):
             if os.access(path, os.R_OK) and path.is_fifo():
                 raise InputError(f"{path}: this is a pipe, on which git would hang. Remove it.")
 

@@ -30,7 +30,7 @@ class Linter:
     """ruff runs no code, so it needs no isolation. It uses the sandbox for its limits and its clearing up."""
 
     def __init__(self, workers: int) -> None:
-        self.sandbox = Sandbox(Path(__file__).parent / "runners" / "execute.py", isolated=False, workers=workers)
+        self.sandbox = Sandbox(Path(__file__).parent / "runners" / "command.py", isolated=False, workers=workers)
         self._cache: Cache[list[Finding]] = Cache()
         self._command = [find_ruff_bin(), *ARGUMENTS, "--no-respect-gitignore", "."]
 
@@ -61,9 +61,10 @@ class Linter:
 
     def _report(self, files: dict[str, bytes]) -> bytes:
         """A failure is ours only if ruff cannot lint an empty file either. Otherwise the files get a second try."""
+        request = {"arguments": self._command, "memory_mb": LIMITS.memory_mb, "stdout_is_report": True}
 
         def ruff(files: dict[str, bytes]) -> Result:
-            return self.sandbox.run(files, self._command, LIMITS)
+            return self.sandbox.run(files, request, LIMITS)
 
         if is_whole(result := ruff(files)):
             return result.report
