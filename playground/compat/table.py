@@ -45,6 +45,7 @@ FORWARDED = {
     "model.router": "model.moe",
     "report.scores": "evaluation.scores evaluation.estimates",
     "stages": "train",
+    "tasks.plan": "tasks.runner_spec",
     # The model
     "model.attend:Join": "model.attention:AllGatherRows",
     "model.attend:PEAK_BLOCK": "model.kernels.attention:MAX_LOGIT_BLOCK",
@@ -101,4 +102,16 @@ FORWARDED = {
     "report.plots:Run": "report.plots:RunLike",
     "study.job:Record": "study.job:JobState",
     "toy.tasks:generate": RETIRED + "generate",
+    # Tasks and the factory
+    "factory.deletion.pieces:Definition": "factory.syntax:Definition",
+    "factory.deletion.pieces:Piece": "factory.deletion.pieces:ModulePiece",
+    "factory.deletion.survey:Run": "factory.deletion.survey:PytestRun",
+    "factory.deletion.verify:is_deletion": "tasks.deletions:is_deletion",
+    "factory.importers:parse": "factory.syntax:parse_quietly",
+    "factory.leaks.source:Piece": "factory.leaks.source:MissingPiece",
+    "tasks.diff:BINARY_LINE": "tasks.binary_patch:BINARY_LINE",
+    "tasks.plan:Plan": "tasks.runner_spec:RunnerSpec",
+    "tasks.plan:plan_grading": "tasks.runner_spec:grading_spec",
+    "tasks.taskfile:without_repeats": "common.json_lines:without_repeats",
+    "tasks.verdict:Record": "tasks.verdict:ReportedTest",
 }

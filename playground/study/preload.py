@@ -8,5 +8,5 @@ from playground.config import plugins
 
 for name in ("playground.study.workers", "torch._dynamo"):
     importlib.import_module(name)
-plugins.versions(Config())  # built-in plug-ins are imported on first use
+plugins.built_ins(Config(), "generator")  # a plug-in is imported on first use
 gc.freeze()  # or each worker's first collection would copy every page

@@ -158,7 +158,7 @@ def test_a_large_repo(write, tmp_path, monkeypatch, name, value):
 def test_a_large_folder_to_solve_in(write, tmp_path):
     for number in range(limits.SOLVE_MB // limits.SOLVE_FILE_MB + 1):
         os.truncate(write(f"repo/{number}", ""), limits.SOLVE_FILE_MB * limits.MB)
-    with refused(f"the most is {limits.SOLVE_MB}"):
+    with refused(f"more than the limit of {limits.SOLVE_MB} MB"):
         Checkout.read(tmp_path / "repo")
 
 

@@ -10,11 +10,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from playground import load_config, load_episodes, load_metrics, load_tasks, run, tool_call
+from playground import Hint, load_config, load_episodes, load_metrics, load_tasks, run, tool_call
 from playground.agent.loop import Reply
 from playground.config.plugins import load_all
 from playground.toy import make_task
-from playground.train.feedback import find_hinted_turns
 
 pytestmark = pytest.mark.usefixtures("outside_the_checkout")
 
@@ -60,7 +59,9 @@ def test_the_hint_writer(follow, make_agent):
     write, finish = tool_call("write", path="a.py", text=""), tool_call("finish")
     for turns, hinted in [((write, finish), [1]), ((write, tool_call("test"), finish), [])]:
         episode, config = played(make_agent, "untested", *turns)
-        assert [turn.hint.turn for turn in find_hinted_turns([episode], load_all(config, "feedback.writers"))] == hinted
+        assert [
+            hint.within(episode).turn for hint in load_all(config, "feedback.writers")["untested"](episode)
+        ] == hinted
 
 
 def test_the_tool(follow, make_agent):
@@ -74,6 +75,17 @@ def test_the_generator(follow):
     trained = {episode.prompt for episode in episodes.where(lambda episode: episode.step)}
     assert held_out and all(prompt.startswith("Set SIZE") for prompt in held_out | trained)
     assert not held_out & trained
+
+
+def test_the_generator_that_declares_levels_and_a_script(follow):
+    _, episodes = follow("spelling", "model.source=null")
+    kinds = {(episode.family, episode.difficulty, len(episode.prompt)) for episode in episodes}
+    assert kinds == {("digits", 1, 3), ("letters", 1, 3), ("letters", 2, 4)}
+
+
+def test_the_loss_on_hinted_tokens(follow):
+    metrics, _ = follow("imitate", {"feedback.writers": [lambda episode: [Hint(0, "Search.")]]})
+    assert (metrics["imitate"] > 0).all() and (metrics["hinted_tokens"] < metrics["tokens"]).any()
 
 
 def test_the_environment(follow):

@@ -24,10 +24,11 @@ from playground.compat import OldMember
 from playground.compat.table import FORWARDED
 
 HERE = Path(__file__).parent
-# The inner parts of parsers and pools that a library has replaced.
+# The inner parts of parsers that a library has replaced.
 REPLACED = (
     "playground.files.BYTE_ORDER_MARKS",
     *(f"playground.config.yaml_text.{name}" for name in ("BOOLEANS", "DIGITS", "SCALARS")),
+    *(f"playground.factory.leaks.unpack.{name}" for name in ("OFFSET_DELTA", "NAMED_DELTA", "number", "inflate")),
 )
 
 

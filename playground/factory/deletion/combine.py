@@ -3,8 +3,9 @@
 from playground.factory.deletion.deleters import delete_by_rule
 from playground.factory.deletion.features import Feature, Rejected
 from playground.factory.deletion.repository import Repository
-from playground.factory.deletion.verify import is_deletion, verify
+from playground.factory.deletion.verify import verify
 from playground.tasks import Grader, Task, overlay
+from playground.tasks.deletions import is_deletion
 
 
 def combine(a: Task, b: Task, grader: Grader) -> Task | None:

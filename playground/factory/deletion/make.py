@@ -15,8 +15,9 @@ from playground.factory.deletion.deleters import Play, delete_by_agent, delete_b
 from playground.factory.deletion.features import Feature, Rejected, features
 from playground.factory.deletion.repository import read_repository
 from playground.factory.deletion.survey import Survey, survey
-from playground.factory.deletion.verify import is_deletion, task_id, verify
+from playground.factory.deletion.verify import task_id, verify
 from playground.tasks import Grader, Task, load_tasks, save_tasks
+from playground.tasks.deletions import is_deletion
 from playground.tasks.workspace import digest
 
 log = logging.getLogger(__name__)

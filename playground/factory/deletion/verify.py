@@ -9,14 +9,8 @@ from playground.factory.deletion.prompt import rebuilding_prompt
 from playground.factory.deletion.repository import Repository
 from playground.factory.leaks import find_leaks
 from playground.tasks import Files, Grader, Task, Verdict, overlay
+from playground.tasks.deletions import FAMILY
 from playground.tasks.workspace import digest
-
-FAMILY = "deletion"
-
-
-def is_deletion(task: Task) -> bool:
-    """Whether `task` was made here, and so can be combined."""
-    return task.family == FAMILY and {"repo", "digest", "packages", "feature"} <= task.info.keys()
 
 
 def task_id(repository: Repository, feature: Feature) -> str:
