@@ -1,11 +1,17 @@
 """The training recipe behind Cursor's Composer 2.5, as a research playground."""
 
+import os
 from importlib import import_module
 from typing import Any
 
 from playground import compat
 
 compat.install()
+
+# An idle OpenMP thread spins for milliseconds by default, and on a busy machine it then holds up the thread that it
+# waits for. The runtime reads this once, as torch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 # Imported on first use, so that `playground --help` and `playground.tasks` never wait for torch.
 _HOMES = {

@@ -22,6 +22,7 @@ from playground.parallel import World
 from playground.parallel.context import ContextGroup
 from playground.parallel.optimizers import optimizer_for
 from playground.parallel.sharding import clip_gradients, sync_replicas
+from playground.runs.pretrained import is_pretrained, threshold_for_source
 from playground.train.batches import OwnBatches, StockTrainerHooks, to_sequences
 from playground.train.columns import Columns
 from playground.train.feedback import feedback_kl
@@ -59,6 +60,8 @@ class ComposerModule(StockTrainerHooks):
         self.frozen_models = self.stage.frozen_models
         self.context = ContextGroup.of(self.world)
         self.optimizer = optimizer_for(model, self.config, self.world, self.stage.settings.lr)
+        self.needs_signal = True  # for a step to update anything
+        self.qk_threshold = self.config.optimizer.qk_clip
         terms = loss_terms(self.config, self.stage.name)
         self.weights = {name: weight for name, weight, _ in terms}
         self.terms = {name: term for name, _, term in terms}
@@ -78,23 +81,34 @@ class ComposerModule(StockTrainerHooks):
                 raise diverged(stage.name, step + 1, f"the {name} is {value}")
 
         lr = learning_rate(stage.settings, step)
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr * group.get("lr_scale", 1.0)
-        optimizer: Any = self.optimizers()
-        optimizer.step()
-        optimizer.zero_grad()
-
-        # Two updates take no gradient: the routers' biases follow the load, and QK-clip holds the logits down.
-        self.model.balance_experts(expert_load, self.config.balance.bias_rate)
-        if settings.qk_clip and max_logits.isfinite().all():
-            self.model.clip_qk(max_logits, settings.qk_clip)
+        if step == 0 and is_pretrained(self.model, self.config):
+            self.qk_threshold = threshold_for_source(self.qk_threshold, max_logits)
+        if self.qk_threshold and max_logits.isfinite().all():
             metrics["max_logit"] = max_logits.max().item()
-        stage.after_step(self.model)
+        if self._has_signal(metrics | work.metrics) or not self.needs_signal:
+            self._update(lr, expert_load, max_logits)
+        self.optimizer.zero_grad()
 
         metrics |= {"grad_norm": grad_norm, "lr": lr, **work.metrics, "expert_load": expert_load.tolist()}
         self.log_dict({name: metrics[name] for name in ("loss", "success") if name in metrics}, True, logger=False)
         self.publish(step + 1, metrics)
         return {"metrics": {"stage": stage.name, "step": step + 1, **metrics}, "episodes": work.episodes}
+
+    def _has_signal(self, metrics: dict[str, Any]) -> bool:
+        """Whether anything but the regularisers has a gradient. Muon would scale theirs up to a full step."""
+        taught = self.terms.keys() - {"reference_kl", "balance_loss"}
+        return any(metrics.get(name) for name in ("groups_with_signal", *taught))
+
+    def _update(self, lr: float, expert_load: Tensor, max_logits: Tensor) -> None:
+        """The optimizer's step, and the two updates that take no gradient: the routers' biases and QK-clip."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr * group.get("lr_scale", 1.0)
+        optimizer: Any = self.optimizers()
+        optimizer.step()
+        self.model.balance_experts(expert_load, self.config.balance.bias_rate)
+        if self.qk_threshold and max_logits.isfinite().all():
+            self.model.clip_qk(max_logits, self.qk_threshold)
+        self.stage.after_step(self.model)
 
     def accumulate_gradients(self, sequences: list[Columns]) -> tuple[dict[str, Any], Tensor, Tensor]:
         """Backpropagate one step's loss. Returns its metrics, the experts' load and each head's max logit."""

@@ -1,5 +1,6 @@
 """The record of one episode: plain data, from which training, reports and hint writers all read."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, Self
 
@@ -109,6 +110,9 @@ class Outcome:
 
     def plain(self) -> Self:
         """With Python's own numbers, where an environment gave NumPy's or a mere truth value."""
+        for name, term in self.terms.items():
+            if not (hasattr(term, "__float__") and math.isfinite(term)):
+                raise InputError(f"environment: its term {name!r} is {term!r:.60}, where a finite number belongs.")
         return replace(self, solved=bool(self.solved), terms={name: float(x) for name, x in self.terms.items()})
 
 

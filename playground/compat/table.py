@@ -80,7 +80,7 @@ FORWARDED = {
     # Training
     **_moved("module:", "train.batches:", "PRECISIONS"),
     **_moved("recipe:", "runs.", "SUMMARY_FORMAT>folder:FORMAT hash_inputs>inputs:hash_inputs"),
-    **_moved("train.callbacks:", "evaluation.low_gain:", "ENOUGH_HINTS LOW_GAIN LowGainWarning"),
+    **_moved("train.callbacks:", "evaluation.alarms:", "ENOUGH_HINTS LOW_GAIN LowGainWarning"),
     **_moved("train.losses:", RETIRED, "AVERAGED_OVER at_hinted_tokens at_trained_tokens loss_weights"),
     **_moved("train.preflight:", "train.preflight:", "check_names>check_plugins rehearse_rl>dry_run_rl"),
     "module:ComposerModule.companions": "frozen_models",

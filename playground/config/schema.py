@@ -121,6 +121,8 @@ class WarmStartConfig(StageConfig):
     decay: Share = 0.7
     demonstrations: Path | None = None
     """A file of episodes to imitate, as `eval --episodes` writes it. null uses a script."""
+    from_generator: bool = False
+    """Even with `rl.tasks`, play the generator's demonstrations and lessons, such as the toy's with its flaws."""
     episodes: Size = 13
     """Demonstrations in a step, over all ranks."""
     lessons: Share = 0.25
@@ -133,7 +135,7 @@ class RLConfig(StageConfig):
     decay: Share = 0.8
     losses: Losses = (Plugin("policy_loss"),)
     tasks: Path | None = None
-    """A task file. null uses `generator`."""
+    """A task file, for RL and for the warm start. null uses `generator`."""
     engine: Annotated[Plugin, plugin_for("rl.engine")] = Plugin("builtin")
     """The plug-in that samples episodes, in RL and in evaluation. `builtin` is our own sampler."""
     advantage: Annotated[Plugin, plugin_for("rl.advantage")] = Plugin("mean")

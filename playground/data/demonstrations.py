@@ -9,7 +9,7 @@ from typing import Any
 from playground.agent.chat import Chat
 from playground.agent.episode import Episode, Hint, Reply, Request, Segment
 from playground.agent.loop import Policy, play
-from playground.agent.rollout import Agent, uses_grader
+from playground.agent.rollout import Agent
 from playground.agent.summarization import TERSE_WORDING
 from playground.agent.window import CUT_MARK
 from playground.common.errors import InputError
@@ -41,7 +41,7 @@ class Demonstrations:
         rng = Random(seed)
         task_seed = rng.getrandbits(63)
         is_lesson = rng.random() < self.config.warm_start.lessons and bool(self.lesson_authors)
-        episode = self._play(task_seed, rng, flawless=is_lesson)
+        episode = self.play(task_seed, rng, flawless=is_lesson)
         if not is_lesson:
             return episode
         authors = self.lesson_authors
@@ -53,18 +53,26 @@ class Demonstrations:
         path = self.config.warm_start.demonstrations
         return replay_file(path, self.agent, self.tasks) if path else []
 
-    def _play(self, task_seed: int, rng: Random, flawless: bool) -> Episode:
+    @cached_property
+    def solved(self) -> list[Task]:
+        """The tasks of the file that have a script. An environment's own script serves them all."""
+        has_script = self.agent.environment.attribute("demonstrate")
+        return [task for task in self.tasks.training if has_script or script_for(task, self.config)]
+
+    def play(self, task_seed: int, rng: Random, flawless: bool = False) -> Episode:
+        """A whole demonstration, with no lesson."""
         if self.recorded:
             return rng.choice(self.recorded)
         if self.declared:
             task, script = self.declared(task_seed, rng, flawless)
             return self.agent.play(task, script.policy(self.agent.chat), score=False)
-        task = self.tasks.sample(task_seed)
+        task = Random(task_seed).choice(self.solved) if self.solved else self.tasks.sample(task_seed)
         episode = scripted_episode(self.agent, task, rng)
         if episode is None:
             raise InputError(
                 f"The warm start has nothing to imitate on task {task.id!r}. Give the environment a "
-                "`demonstrate` method or the tasks a `solution`, or leave warm_start out of `stages`."
+                "`demonstrate` method or the tasks a `solution`, set warm_start.demonstrations, or leave warm_start "
+                "out of `stages`. To learn the toy world instead, set warm_start.from_generator=true."
             )
         return episode
 
@@ -76,9 +84,9 @@ def generator_demonstrates(config: Config) -> bool:
 
 
 def _generator_sets_the_scene(config: Config) -> bool:
-    """Whether its demonstrations and lessons fit the environment. One with a script or tasks of its own has others."""
+    """Whether its demonstrations and lessons apply: not to an environment with a script, nor to a file's tasks."""
     has_script = load(config, "environment").attribute("demonstrate") is not None
-    return not has_script and (uses_grader(config) or not config.rl.tasks)
+    return not has_script and (config.warm_start.from_generator or not config.rl.tasks)
 
 
 def scripted_episode(agent: Agent, task: Task, rng: Random) -> Episode | None:

@@ -4,7 +4,10 @@ import logging
 from collections.abc import Sequence
 
 from playground.agent.chat import Chat
+from playground.agent.episode import Episode
+from playground.agent.loop import begin
 from playground.agent.rollout import Agent
+from playground.common.errors import InputError
 from playground.model.architecture import Architecture
 from playground.runs.models import Source
 from playground.tasks import Task
@@ -15,11 +18,35 @@ DEFAULT_CONTEXT, DEFAULT_TURN = 32768, 4096
 
 
 def warn_of_long_prompts(agent: Agent, tasks: Sequence[Task]) -> None:
-    context = agent.config.agent.context
-    lengths = {task.id: len(agent.chat.opening(task.prompt) + agent.chat.header) for task in tasks}
+    context, lengths = agent.config.agent.context, _first_contexts(agent, tasks)
     if ids := [name for name, length in lengths.items() if length >= context]:
         message = "%d tasks, such as %r, cannot be played: prompts of up to %d tokens fill agent.context=%d."
         log.warning(f"{message} They count as failed. Raise it.", len(ids), ids[0], max(lengths.values()), context)
+
+
+def refuse_if_none_fits(agent: Agent, tasks: Sequence[Task]) -> None:
+    """Training on such tasks would take every step on no tokens."""
+    context, shortest = agent.config.agent.context, min(_first_contexts(agent, tasks).values())
+    if shortest >= context:
+        problem = f"the shortest prompt has {shortest} tokens, with any system prompt and tools"
+        raise InputError(f"No training task can be played: {problem}, and agent.context={context}. Raise it.")
+
+
+def warn_of_cut_demonstrations(agent: Agent, episodes: Sequence[Episode]) -> None:
+    """A cut call is imitated as it stands, so the model would learn to write broken ones."""
+    cut = [e for e in episodes if not e.finished or any(e.tokens(turn)[-1] != agent.chat.stop for turn in e.turns)]
+    if cut:
+        caps = "agent.context, agent.max_turn_tokens, agent.max_episode_tokens or agent.max_turns"
+        message = "%d of %d sampled demonstrations, such as that of %r, are cut short. Raise %s."
+        log.warning(message, len(cut), len(episodes), cut[0].task_id, caps)
+
+
+def _first_contexts(agent: Agent, tasks: Sequence[Task]) -> dict[str, int]:
+    """The tokens before each task's first turn. The first task's tools stand for all, as an environment may be slow."""
+    settings, tools = agent.config.agent, None
+    if tasks and settings.describe_tools and not agent.chat.is_terse:
+        _, tools = begin(tasks[0], *agent.equip(tasks[0]))
+    return {t.id: len(agent.chat.opening(t.prompt, tools, settings.system) + agent.chat.header) for t in tasks}
 
 
 def warn_of_long_context(agent: Agent, architecture: Architecture) -> None:

@@ -1,6 +1,7 @@
 """The one rule for when a model's code may run unisolated without the user's consent. No plug-in has a say in it."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from playground.agent.rollout import uses_grader
 from playground.config import Config
@@ -8,6 +9,8 @@ from playground.config.plugins import built_ins
 from playground.data.supply import TaskSupply
 from playground.model.architecture import Architecture
 from playground.parallel.costs import count_parameters
+from playground.runs.checkpoint import DamagedCheckpoint, read_state
+from playground.runs.folder import RunFolder
 from playground.runs.models import Source
 from playground.tasks import Grader, Task
 
@@ -30,17 +33,25 @@ def grader_for(config: Config, tasks: Sequence[Task], architecture: Architecture
     return _checked(open_grader(config, is_trusted(config, tasks, [architecture])), config, tasks)
 
 
-def grader_for_run(tasks: TaskSupply) -> Grader:
+def grader_for_run(tasks: TaskSupply, folder: RunFolder | None = None) -> Grader:
     """The same for a run. Its model plays only in RL, and a user's generator may yet make any task."""
     config, models = tasks.config, []
     if "rl" in config.stages:
-        models = [Source.find(config.model.source).architecture() if config.model.source else config.model.architecture]
+        models = [_architecture(config, folder)]
     trusted = tasks.generator.plugin.home is None and is_trusted(config, tasks.from_files, models)
     return _checked(open_grader(config, trusted), config, tasks.from_files)
 
 
 def open_grader(config: Config, trusted: bool) -> Grader:
     return Grader(trusted=trusted, **config.sandbox.model_dump())
+
+
+def _architecture(config: Config, folder: RunFolder | None) -> Architecture:
+    """A run's checkpoints come first, since its source may have gone."""
+    for checkpoint in folder.saved() if folder else []:
+        with suppress(DamagedCheckpoint):
+            return read_state(checkpoint).architecture
+    return Source.find(config.model.source).architecture() if config.model.source else config.model.architecture
 
 
 def _checked(grader: Grader, config: Config, tasks: Sequence[Task]) -> Grader:

@@ -127,7 +127,7 @@ class Attention(nn.Module):
         root = gamma.sqrt().expand(-1, arch.nope_dim)
         q_rope, values = gamma.expand(-1, arch.rope_dim), gamma.new_ones(arch.heads, arch.v_dim)
         for weight, last in ((self.q_up.weight, q_rope), (self.kv_up, values)):
-            local(weight).mul_(torch.cat([root, last], dim=1).view(-1, 1)[region(weight)[0]])
+            _scale(weight, torch.cat([root, last], dim=1).view(-1, 1))
 
 
 class GroupedAttention(nn.Module):
@@ -172,7 +172,12 @@ class GroupedAttention(nn.Module):
         """
         if self.arch.qk_norm:
             for norm in (self.query_norm, self.key_norm):
-                local(norm.weight).mul_(gamma.min().sqrt())
+                _scale(norm.weight, gamma.min().sqrt().expand(self.arch.head_dim))
         else:
-            weight = self.query.weight
-            local(weight).mul_(gamma.repeat_interleave(self.arch.head_dim)[region(weight)[0], None])
+            _scale(self.query.weight, gamma.repeat_interleave(self.arch.head_dim)[:, None])
+
+
+def _scale(weight: Tensor, factors: Tensor) -> None:
+    """Multiply each row that this rank holds by its factor, unless the weight is frozen."""
+    if weight.requires_grad:
+        local(weight).mul_(factors[region(weight)[0]])

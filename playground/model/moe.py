@@ -88,8 +88,8 @@ class Router(nn.Module):
         return merit.topk(arch.active_experts).indices
 
     def balance(self, load: Tensor, rate: float) -> None:
-        """Move the bias towards the idle experts, given the (E,) count of tokens that each got."""
-        if self.arch.router == "sigmoid":  # the checkpoints of softmax routers have no place for a bias
+        """Move the bias towards the idle experts, given the (E,) tokens that each got. A frozen router stays."""
+        if self.arch.router == "sigmoid" and self.weight.requires_grad:  # a softmax router's checkpoint has no bias
             self.bias += rate * (load.sum() - len(load) * load).sign()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

@@ -21,7 +21,7 @@ def load_metrics(runs: Runs) -> pd.DataFrame:
     """A row for each step of each run. `runs` is a folder, a list of them, or a dict from a label to a folder."""
     lines = [
         {"run": label, **line}
-        for label, results in _labelled(runs).items()
+        for label, results in _labelled(runs, whole=True).items()
         for stage in results.lines.values()
         for line in stage
     ]
@@ -51,9 +51,9 @@ def plot_runs(runs: Runs, metrics: str | Sequence[str] = ("reward", "success"), 
     return draw.figure_of(axes)
 
 
-def _labelled(runs: Runs) -> dict[str, Results]:
+def _labelled(runs: Runs, whole: bool = False) -> dict[str, Results]:
     if not isinstance(runs, Mapping):
         folders = [Path(runs)] if isinstance(runs, str | Path) else [Path(run) for run in runs]
         names_differ = len({folder.name for folder in folders}) == len(folders)
         runs = {folder.name if names_differ else str(folder): folder for folder in folders}
-    return {str(label): Results(folder) for label, folder in runs.items()}
+    return {str(label): Results(folder, whole) for label, folder in runs.items()}

@@ -148,7 +148,9 @@ def plot_expert_load(run: RunLike) -> Figure:
         extent = (0, steps, len(shown), 0)
         image = panel.imshow(rows, "RdBu_r", vmin=0, vmax=2, aspect="auto", interpolation="nearest", extent=extent)
         panel.hlines(range(1, len(shown)), 0, steps, color=draw.INK, linewidth=1)
-        names = [f"MoE layer {layer + 1}\n{experts} experts" if panel is axes[0] else "" for layer in shown]
+        ranked = results.lines[stage][-1].get("experts_ranked")
+        rows_are = f"{ranked}, by rank" if ranked else f"{experts} experts"
+        names = [f"MoE layer {layer + 1}\n{rows_are}" if panel is axes[0] else "" for layer in shown]
         panel.set_yticks(np.arange(len(shown)) + 0.5, names)
         panel.locator_params("x", integer=True, nbins=4, steps=[1, 2, 5], prune="lower")
         panel.set_xlabel("step", fontsize=9, color=draw.INK)

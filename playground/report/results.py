@@ -12,13 +12,15 @@ from playground.common.errors import InputError
 from playground.config import load_config
 from playground.config.schema import STAGES
 from playground.evaluation.scores import Proportion, Scores, Summary
+from playground.runs.expert_load import compacted
 from playground.runs.folder import RunFolder
 
 
 class Results:
     """Only the config has to exist, because a run can be killed before it writes anything else."""
 
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, whole: bool = False) -> None:
+        """Unless `whole`, a large table of the experts' load is made small as it is read."""
         self.folder = run = RunFolder(folder)
         if not run.is_run:
             raise InputError(f"{folder} is not a run folder. Name the folder that `run` was given as --out.")
@@ -28,8 +30,8 @@ class Results:
         self.before, self.after = self.summary.eval.before_rl or Scores(), self.summary.eval.after_rl or Scores()
         self.lines: dict[str, list[dict[str, Any]]] = {stage: [] for stage in STAGES}
         with _reading(run.metrics):
-            for line in run.read_metrics() if run.metrics.exists() else []:
-                self.lines[line["stage"]].append(line)
+            for line in run.stream_metrics() if run.metrics.exists() else []:
+                self.lines[line["stage"]].append(line if whole else compacted(line))
 
     @classmethod
     def of(cls, run: "Results | str | Path") -> "Results":

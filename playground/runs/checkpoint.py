@@ -21,7 +21,7 @@ from playground.runs.disk import sync, writing
 from playground.runs.optimizer_state import state_tensors
 from playground.runs.versions import refuse_newer
 
-FORMAT = 1
+FORMAT, RELEASE = 1, 2
 STATE_FILE = "state.json"
 CHECKSUM_FILE = "checksums.json"  # the SHA-256 of the state and of the tensors' files. Early checkpoints have none
 CHECKSUMS = TypeAdapter(dict[str, str])
@@ -37,7 +37,13 @@ class RunState(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     format: int = FORMAT
+    release: int = 1
+    """Of the code that began the run. A resumed run keeps that code's warm start, and its steps with no signal."""
     architecture: Architecture
+    source_hash: str | None = None
+    """Of the weights that the run began from, if they lay in a folder."""
+    qk_threshold: float | None = None
+    """QK-clip's, which the model's source may have raised."""
     stage: StageName
     step: int = 0
     """Steps of `stage` that are done."""

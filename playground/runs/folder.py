@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,16 @@ from filelock import FileLock, Timeout
 from transformers import PreTrainedTokenizerBase
 
 from playground.agent.episode import Episode
+from playground.common import limits
 from playground.common.errors import InputError
-from playground.common.files import RUN_MARK, json_line, read_text, write_text
+from playground.common.files import RUN_MARK, json_line, open_text, read_text, write_text
 from playground.config.schema import STAGES
 from playground.parallel import World
 from playground.runs.checkpoint import DamagedCheckpoint, RunState, delete_checkpoint, verify
 from playground.runs.disk import sync, writing
 from playground.runs.episodes import EPISODE as EPISODE  # released from this module
 from playground.runs.episodes import read_episodes, save_episodes
+from playground.runs.expert_load import compacted
 from playground.runs.versions import refuse_newer
 
 log = logging.getLogger(__name__)
@@ -127,8 +130,8 @@ class RunFolder:
         """
         for outdated in (self.summary, self.report):
             outdated.unlink(missing_ok=True)
-        for partial in self.checkpoints.glob(".*.partial"):
-            shutil.rmtree(partial)
+        for unfinished in self.checkpoints.glob(".*.partial"):
+            shutil.rmtree(unfinished)
         undone = {"before_rl", "after_rl"} - state.results.get("eval", {}).keys()
         for path in self.rollouts.glob("*.jsonl"):
             if (_position(path.stem) or state.position) > state.position or path.stem.partition("-")[0] in undone:
@@ -148,15 +151,21 @@ class RunFolder:
 
     def add_metrics(self, metrics: dict[str, Any]) -> None:
         with writing(self.metrics), self.metrics.open("a", encoding="utf-8") as file:
-            file.write(json_line(metrics))
+            file.write(json_line(compacted(metrics)))
 
     def sync_metrics(self) -> None:
         """A checkpoint counts on the lines and the episodes before it, so they must reach the disk first."""
         sync(*filter(Path.exists, (self.metrics, self.rollouts, self.path)))
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """The whole lines: a running or killed job may have written part of one more."""
-        return [json.loads(line) for line in read_text(self.metrics, "metrics file").split("\n")[:-1] if line]
+        return list(self.stream_metrics())
+
+    def stream_metrics(self) -> Iterator[dict[str, Any]]:
+        """The whole lines, one at a time. A running or killed job may have written part of one more."""
+        with open_text(self.metrics, "metrics file", max_mb=None) as text:
+            for line in iter(partial(text.readline, 16 * limits.MB), ""):
+                if line.endswith("\n") and line.strip():
+                    yield json.loads(line)
 
     def read_summary(self) -> dict[str, Any]:
         return json.loads(read_text(self.summary, "run summary"))

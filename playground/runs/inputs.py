@@ -13,6 +13,7 @@ from playground.agent.rollout import Agent
 from playground.common.files import read_text
 from playground.common.json_lines import tidied
 from playground.config import Config, plugins
+from playground.config.inert import warn_of_inert_keys
 from playground.config.schema import TOY_MODEL, ModelConfig
 from playground.data.corpus.mix import Corpus
 from playground.data.demonstrations import generator_demonstrates, transcripts
@@ -32,7 +33,9 @@ def resolve_config(config: Config, architecture: Architecture, world: World) -> 
     if config.model.source:
         resolved["model"] = ModelConfig(source=config.model.source, **architecture.model_dump())
         _warn_of_ignored_keys(config.model, architecture)
-    return config.model_copy(update=resolved)
+    config = config.model_copy(update=resolved)
+    warn_of_inert_keys(config)
+    return config
 
 
 def hash_inputs(config: Config, corpus: Corpus, tasks: TaskSupply) -> dict[str, Any]:
@@ -48,6 +51,8 @@ def hash_inputs(config: Config, corpus: Corpus, tasks: TaskSupply) -> dict[str, 
         contents["earlier.warm_start.demonstrations"] = content_hash([text])  # what earlier releases stored
     if config.rl.tasks:
         contents["rl.tasks"] = tasks_hash(tasks.training)
+        if not generator_demonstrates(config):
+            contents["warm_start.task_file"] = contents["rl.tasks"]
     if config.eval.tasks:
         contents["eval.tasks"] = tasks_hash(tasks.held_out)
     return contents

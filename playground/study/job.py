@@ -18,6 +18,7 @@ from playground.common.errors import InputError
 from playground.common.files import write_text
 from playground.config import Config
 from playground.config.schema import StageName
+from playground.runs.fingerprint import content_hash
 from playground.runs.folder import RunFolder
 from playground.study import measures
 from playground.study.keys import digest, stage_keys
@@ -34,6 +35,8 @@ class Measured(BaseModel):
     tokens_trained: int
     tokens_sampled: int
     cpu_seconds: float
+    course: str | None = None
+    """A hash of every step's loss and gradient norm. Two runs that share it trained alike."""
 
 
 class JobState(BaseModel):
@@ -158,6 +161,7 @@ class Job:
             values=values,
             curves=measures.curves(last, self.columns) if self.columns else {},
             tokens_trained=sum(line["input_tokens"] for line in lines),
+            course=content_hash(f"{line['loss']} {line['grad_norm']}" for line in lines),
             tokens_sampled=sum(episode.sampled_tokens for episode in played),
             cpu_seconds=time.process_time() - started,
         )

@@ -97,6 +97,7 @@ def _arm(study: Study, records: list[JobState | None]) -> dict[str, Any]:
         "cpu_seconds": _rounded(mean_of([sum(record.cpu_seconds.values()) for record in done]), 2),
         "cpu_seconds_by_stage": {stage: _rounded(seconds, 2) for stage, seconds in costs.items()},
         "curves": curves,
+        "courses": [run.course if run else None for run in runs],
     }
 
 
@@ -113,8 +114,16 @@ def _effect(effect: Effect, arms: dict[str, Any], measure: str) -> dict[str, Any
     terms = effect.terms(measure)
     values = paired([(sign, values_of(arms, arm, name)["values"]) for sign, arm, name in terms])
     found, reason = verdict(values, effect.expect) if effect.expect else (None, None)
+    if all(value == 0 for value in values) and _trained_alike([arms[arm] for arm in {arm for _, arm, _ in terms}]):
+        found, reason = "identical", "the arms took the very same steps, so nothing that sets them apart has acted"
     measures = ", ".join(dict.fromkeys(name for *_, name in terms))
     return effect.model_dump() | {"measure": measures} | estimate(values) | {"verdict": found, "reason": reason}
+
+
+def _trained_alike(arms: list[dict[str, Any]]) -> bool:
+    """Whether these arms took the same steps on every seed. Arms that merely tie on a measure did not."""
+    courses = [arm["courses"] for arm in arms]
+    return len(courses) > 1 and None not in courses[0] and all(each == courses[0] for each in courses)
 
 
 def _as_text(override: Any) -> str:

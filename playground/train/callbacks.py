@@ -176,6 +176,7 @@ class Checkpoints(RunCallback, Checkpoint):
             raise diverged(module.stage.name, step, "some weights are not finite")  # or this would replace a good one
         self.state.step, self.state.seconds = step, time.monotonic() - self.started
         self.state.optimizer = state_values(module.model, module.optimizer)
+        self.state.qk_threshold = module.qk_threshold
         self.state.stage_state = module.stage.state_dict()
         self.state.callbacks = {name: callback_state(name, callback) for name, callback in self.others.items()}
         world.on_first(folder.sync_metrics)

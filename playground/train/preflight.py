@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+from random import Random
 from typing import get_args
 
 from playground.agent.episode import Episode, Reply
@@ -12,17 +13,32 @@ from playground.common.errors import InputError
 from playground.config import Config
 from playground.config.plugins import load, load_all, versions
 from playground.data.curriculum import open_curriculum
+from playground.data.demonstrations import Demonstrations
 from playground.data.generated import content
 from playground.data.supply import TaskSupply
-from playground.evaluation.caps import warn_of_long_context, warn_of_long_prompts
+from playground.evaluation.caps import (
+    refuse_if_none_fits,
+    warn_of_cut_demonstrations,
+    warn_of_long_context,
+    warn_of_long_prompts,
+)
 from playground.evaluation.metrics import episode_metrics
 from playground.model.architecture import Architecture
 from playground.train.losses import Denominator
 
 log = logging.getLogger(__name__)
 
+SAMPLED = 32  # tasks or demonstrations
 STEP_METRICS = ("stage", "step", "loss", "lr", "grad_norm", "seconds", "input_tokens", "max_logit", "expert_load")
-LOSS_METRICS = ("reference_kl", "feedback_kl", "balance_loss", "entropy", "logprob_gap", *get_args(Denominator))
+LOSS_METRICS = (
+    "reference_kl",
+    "feedback_kl",
+    "balance_loss",
+    "entropy",
+    "logprob_gap",
+    "groups_with_signal",
+    *get_args(Denominator),
+)
 
 
 def check_plugins(config: Config) -> None:
@@ -38,6 +54,8 @@ def check_plugins(config: Config) -> None:
 def check_tasks(config: Config, tasks: TaskSupply) -> None:
     """The generator is a function of its seed, and its tasks suit the environment."""
     if tasks.training:
+        if "pretrain" in config.stages and not config.pretrain.corpus:
+            log.warning("pretrain.corpus is not set, so pretraining reads the generator's text, and not your tasks.")
         return
     task = tasks.generate(0, 0)
     if content(task) != content(tasks.generate(0, 0)):
@@ -54,8 +72,22 @@ def check_agent(agent: Agent, tasks: TaskSupply, architecture: Architecture) -> 
     """The caps leave room to play, and RL can learn from an episode."""
     warn_of_long_prompts(agent, tasks.from_files)
     warn_of_long_context(agent, architecture)
+    refuse_if_none_fits(agent, tasks.training or [tasks.draw(index) for index in range(SAMPLED)])
     if "rl" in agent.config.stages:
         dry_run_rl(agent, tasks)
+
+
+def check_demonstrations(demonstrations: Demonstrations) -> None:
+    """There is something to imitate. Of a task file, the user hears what is left out or cut."""
+    demonstrations.draw(0)
+    training = demonstrations.tasks.training
+    if training and not (demonstrations.declared or demonstrations.recorded):
+        if missing := len(training) - len(demonstrations.solved):
+            log.warning(
+                "The warm start leaves out %d of the %d tasks, which have no `solution`.", missing, len(training)
+            )
+        demonstrated = (demonstrations.play(seed, Random(seed)) for seed in range(SAMPLED))
+        warn_of_cut_demonstrations(demonstrations.agent, list(demonstrated))
 
 
 def dry_run_rl(agent: Agent, tasks: TaskSupply) -> None:

@@ -54,8 +54,9 @@ class RL(Stage):
             write_hints(episode, WRITERS | self.writers)  # the built-in faults are logged even if they are not taught
         kept = self._update_curriculum(groups)
         sequences = self.sequences(model, kept)
+        signal = self.world.sum_by_name({"groups_with_signal": self.groups_with_signal})
         logged = list(chain(*self.world.gather([[episode.without_routes() for episode in group] for group in groups])))
-        return Work(sequences, self.world.on_first(lambda: self._metrics(logged)), logged)
+        return Work(sequences, self.world.on_first(lambda: self._metrics(logged)) | signal, logged)
 
     def play(self, model: Transformer, step: int) -> list[Group]:
         """This rank's groups, scored and reviewed. Where uniform ones are dropped, further rounds replace them."""
@@ -75,11 +76,14 @@ class RL(Stage):
     def sequences(self, model: Transformer, groups: Sequence[Group]) -> list[Columns]:
         """The columns of every context that has a loss."""
         hinted = iter(self._teach(model, list(chain(*groups))))
-        sequences = []
+        sequences: list[Columns] = []
+        self.groups_with_signal = 0  # those in which some token has an advantage
         for group in groups:
+            first = len(sequences)
             for episode, advantage in zip(group, self.advantages(group), strict=True):
                 is_trained = self._is_useful(group) and (episode.finished or not self.config.rl.mask_overlong)
                 sequences += self._columns(episode, advantage, next(hinted), is_trained)
+            self.groups_with_signal += any(sequence.weights.any() for sequence in sequences[first:])
         if self.reference:
             for sequence, logprobs in zip(sequences, self.scorer.logprobs(self.reference, sequences), strict=True):
                 sequence.reference_logprobs = sequence.spread(logprobs)

@@ -16,9 +16,9 @@ from playground.config import Config
 from playground.config.schema import StageName
 from playground.data.corpus.mix import Corpus
 from playground.data.supply import TaskSupply
+from playground.evaluation.alarms import LowGainWarning, NoSignalWarning
 from playground.evaluation.consent import grader_for_run
 from playground.evaluation.evaluator import Evaluator
-from playground.evaluation.low_gain import LowGainWarning
 from playground.module import ComposerModule
 from playground.monitor import Monitor, open_reviewer
 from playground.monitor.alarm import HackAlarm
@@ -26,13 +26,14 @@ from playground.parallel import World
 from playground.parallel.layout import check_layout
 from playground.parallel.sharding import empty_model
 from playground.report import write_report
-from playground.runs.checkpoint import RunState, load_tensors, named_tensors, read_state
+from playground.runs.checkpoint import load_tensors, named_tensors
 from playground.runs.fingerprint import fingerprint, refuse_changes
 from playground.runs.folder import RunFolder
 from playground.runs.inputs import hash_inputs, resolve_config, tokenizer_for
 from playground.runs.listeners import open_callbacks, open_logger
 from playground.runs.models import Source
 from playground.runs.records import prepare_folder, write_summary
+from playground.runs.resuming import open_state, reconcile
 from playground.tasks import Grader
 from playground.train import callbacks, preflight
 from playground.train.stage import Stage
@@ -48,7 +49,7 @@ def open_run(config: Config, out: str | Path) -> Iterator["Run"]:
     world, corpus, tasks = World.launched(config), Corpus(config), TaskSupply(config)
     preflight.check_tasks(config, tasks)
     folder = RunFolder(out)
-    with grader_for_run(tasks) as grader, ExitStack() as stack:
+    with grader_for_run(tasks, folder) as grader, ExitStack() as stack:
         world.on_first(lambda: stack.enter_context(folder.claimed()))
         try:
             with Run(config, folder, world, corpus, tasks, grader).begun(started) as run:
@@ -71,13 +72,10 @@ class Run:
         self.checkpoint = folder.last_sound(world)
         start = self.checkpoint or config.model.source
         architecture = Source.find(start).architecture() if start else config.model.architecture
-        self.config = resolve_config(config, architecture, world)
-
+        self.state = open_state(self.checkpoint, config, architecture)
+        self.config = resolve_config(reconcile(config, self.state), architecture, world)
         self.contents = hash_inputs(self.config, corpus, tasks)
-        self.state = RunState(architecture=architecture, stage=config.stages[0])
-        if self.checkpoint:
-            self.state = read_state(self.checkpoint)
-            refuse_changes(self.state.fingerprints, self.config, self.contents, str(folder.path))
+        refuse_changes(self.state.fingerprints, self.config, self.contents, str(folder.path))
         check_layout(config, world.size, architecture)
 
         self.tokenizer = tokenizer_for(start, architecture, corpus, tasks, grader, world)
@@ -85,7 +83,7 @@ class Run:
         if {"warm_start", "rl"} & set(config.stages):
             preflight.check_agent(self.agent, tasks, architecture)
         if "warm_start" in config.stages:
-            self.warm_start.demonstration(config.seed)
+            preflight.check_demonstrations(self.warm_start.demonstrations)
         self.monitor = Monitor(self.config, open_reviewer(self.config, world)) if "rl" in config.stages else None
         self.callbacks = open_callbacks(config, folder, self.state)
         self.logger: Logger | None = None
@@ -129,6 +127,8 @@ class Run:
             state.fingerprints[stage.name] = fingerprint(self.config, stage.name, self.contents)
         module = ComposerModule(self.model, stage, first_step=state.step)
         module.has_listeners = bool(self.logger or self.callbacks)
+        module.needs_signal = state.release > 1  # a run ends as it would have under the code that began it
+        module.qk_threshold = state.qk_threshold or module.qk_threshold
         if has_begun and self.checkpoint:
             callbacks.restore(module, self.checkpoint, state)
         fit(module, self._hooks(stage), self.logger, self.folder.path)
@@ -147,7 +147,7 @@ class Run:
         if stage.name == "rl":
             hooks.append(callbacks.HeldOutScores(folder, state, Evaluator(self.agent, self.tasks.held_out)))
         if self.world.is_first:
-            hooks += [LowGainWarning(), HackAlarm()]
+            hooks += [LowGainWarning(), NoSignalWarning(), HackAlarm()]
         hooks += self.callbacks.values()  # before the logs, so that they can add to `outputs["metrics"]`
         if self.world.is_first:
             hooks.append(callbacks.Logs(folder, state))

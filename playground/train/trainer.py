@@ -1,23 +1,16 @@
 """Lightning's `Trainer`, set up for one stage."""
 
-import logging
-import os
-import signal
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from lightning import Callback, Trainer
-from lightning.pytorch.callbacks import Checkpoint, ProgressBar, RichProgressBar
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from playground.model.kernels.allocator import keep_freed_memory
 from playground.module import ComposerModule
-from playground.parallel import World
+from playground.runs.lightning_setup import RankStrategy, StageProgress, interruptible, without_advice
 
 
 def fit(
@@ -26,7 +19,7 @@ def fit(
     """Train `module` through its stage, on the device and the ranks that its world has."""
     keep_freed_memory()
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
-    with _without_advice(), _interruptible():
+    with without_advice(), interruptible():
         trainer = Trainer(
             strategy=RankStrategy(module.world),
             accelerator=module.world.device.type,
@@ -42,72 +35,3 @@ def fit(
             plugins=[LightningEnvironment()],  # the launcher owns the processes, even under SLURM
         )
         trainer.fit(module)
-
-
-class RankStrategy(SingleDeviceStrategy):
-    """Tells Lightning which rank it runs on. The model arrives sharded and in place, so Lightning must not move it."""
-
-    def __init__(self, world: World) -> None:
-        super().__init__(world.device)
-        self.world, self.global_rank, self.world_size = world, world.rank, world.size
-        self.local_rank = int(os.environ.get("LOCAL_RANK", "0"))
-
-    @property
-    def is_global_zero(self) -> bool:
-        return self.world.is_first
-
-    def barrier(self, *_: Any, **__: Any) -> None:
-        self.world.any(False)
-
-    def broadcast(self, obj: Any, src: int = 0) -> Any:
-        return self.world.on_first(lambda: obj)
-
-    def reduce_boolean_decision(self, decision: bool, all: bool = True) -> bool:
-        return not self.world.any(not decision) if all else self.world.any(decision)
-
-    def model_to_device(self) -> None:
-        pass
-
-    def teardown(self) -> None:
-        pass
-
-
-class StageProgress(RichProgressBar):
-    """A progress bar on standard error, named after the stage instead of the epoch."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(leave=True, console_kwargs={"stderr": True})
-        self.name = name
-
-    def get_metrics(self, *arguments: Any) -> dict[str, Any]:
-        return {name: value for name, value in super().get_metrics(*arguments).items() if name != "v_num"}
-
-    def _get_train_description(self, current_epoch: int) -> str:
-        return f"{self.name:<10}"
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """Lets Ctrl-C reach the caller. Lightning would exit with status 1, and may leave the key switched off."""
-    handler = signal.getsignal(signal.SIGINT)
-    try:
-        yield
-    except SystemExit as ending:
-        if not isinstance(ending.__context__, KeyboardInterrupt):
-            raise
-        signal.signal(signal.SIGINT, handler)
-        raise ending.__context__ from None
-
-
-@contextmanager
-def _without_advice() -> Iterator[None]:
-    """Hides Lightning's tips on dataloader workers and the like, which do not apply to a loader of step numbers."""
-    logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"lightning\..*")
-            yield
-    finally:
-        logger.setLevel(level)

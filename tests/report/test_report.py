@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import sys
+import tracemalloc
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from playground import report
+from playground import load_metrics, report
 from playground.agent.episode import Episode, Feedback, Outcome, ToolCall, Turn
 from playground.common.errors import InputError
 from playground.common.files import write_text
@@ -294,3 +295,21 @@ def test_rounding_never_claims_all_or_none():
 def test_smoothing_neither_lags_nor_droops():
     assert smooth(np.ones(60)) == pytest.approx(np.ones(60))
     assert smooth(np.arange(60.0))[10:50] == pytest.approx(np.arange(10, 50))
+
+
+def test_a_wide_models_load_is_logged_small_and_an_old_runs_is_read_small(run):
+    table = [[(7 * expert + layer) % 384 for expert in range(384)] for layer in range(60)]  # 0 to 383, shuffled
+    line = {"stage": "pretrain", "step": 1, "loss": 1.0, "expert_load": table}
+    run.metrics.unlink(missing_ok=True)
+    run.add_metrics(line)
+    assert run.metrics.stat().st_size < 6000
+    assert run.read_metrics()[0]["expert_load"] == [[359.5 - 48 * group for group in range(8)]] * 60
+
+    run.metrics.write_text("".join(json.dumps(line | {"step": step}) + "\n" for step in range(1, 41)))
+    tracemalloc.start()
+    results = Results(run.path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert results.expert_load("pretrain").shape == (40, 60, 8) and peak < run.metrics.stat().st_size
+    assert load_metrics(run.path).expert_load[0] == table
+    assert report.plot_expert_load(run.path).axes[0].get_yticklabels()[0].get_text().endswith("384, by rank")

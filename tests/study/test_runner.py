@@ -176,3 +176,11 @@ def test_there_is_a_worker_for_each_gpu_or_each_core_that_we_may_use(monkeypatch
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,6")
     assert [place["CUDA_VISIBLE_DEVICES"] for place in workers.places()] == ["3", "6"]
     assert [place["CUDA_VISIBLE_DEVICES"] for place in workers.places(3)] == ["3", "6", "3"]
+
+
+def test_arms_that_took_the_same_steps_are_called_identical_and_arms_that_tie_are_not(lab):
+    arms = {"plain": {}, "inert": {"rl.clip_high": 0.5}, "faster": {"pretrain.lr": 0.03}}
+    effects = [{"of": f"{arm} - plain", "expect": "lower"} for arm in ("inert", "faster")]
+    study = lab.study(arms=arms, effects=effects, measure="last.tokens", budget={"stages": ["pretrain"]}, seeds=[1, 2])
+    results = ablate(study, lab.out)
+    assert [(each["mean"], each["verdict"]) for each in results["effects"]] == [(0, "identical"), (0, "unclear")]

@@ -2,7 +2,7 @@
 stages: [warm_start, rl]
 
 model: {layers: 2}
-warm_start: {steps: 350, episodes: 12}
+warm_start: {steps: 350, episodes: 12, from_generator: true} # every arm starts from the same planted flaws
 agent: {context: 260, overflow: stop, max_turns: 12, max_turn_tokens: 12}
 feedback: {writers: [missing_tool]}
 

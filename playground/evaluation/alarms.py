@@ -1,4 +1,4 @@
-"""A warning, while RL runs, of hints that teach nothing."""
+"""Warnings, while RL runs, of hints and rewards that teach nothing."""
 
 import logging
 from collections import defaultdict
@@ -39,3 +39,19 @@ class LowGainWarning(Callback):
                     "`lessons` and train the warm start with them (docs/extending.md). Try wordings with `probe`.",
                     *(writer, fmean(gains), len(gains)),
                 )
+
+
+class NoSignalWarning(Callback):
+    """Says so if RL ends without a single group whose rewards differed."""
+
+    def __init__(self) -> None:
+        self.counts: list[int] = []
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
+        if "groups_with_signal" in outputs["metrics"]:
+            self.counts.append(outputs["metrics"]["groups_with_signal"])
+
+    def on_train_end(self, *_: Any) -> None:
+        if self.counts and not any(self.counts):
+            message = "No group had an advantage in the last %d steps of RL, so the rewards taught nothing."
+            log.warning(f"{message} Try easier tasks, a longer warm start or a larger rl.group_size.", len(self.counts))
