@@ -44,6 +44,7 @@ _HOMES = {
     "run": "recipe",
     "sample": "model.sampler",
     "solve": "evaluation.solve",
+    "task_generator": "config.plugins.generators",
     "tool_call": "agent.chat",
 }
 __all__ = list(_HOMES)
@@ -51,7 +52,7 @@ __all__ = list(_HOMES)
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return compat.old_name(__name__, name)
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 

@@ -1,16 +1,20 @@
 """`ComposerModule`: the one training step of pretraining, the warm start and RL. It minimises
 
-    loss = policy + β·reference KL + λ·feedback KL + α·balance
+    loss = policy_loss          makes the better episodes of a group more likely    train/rl.py
+         + β·reference_kl       keeps the model near the one that began RL          train/losses.py
+         + λ·feedback_kl        draws a faulty turn towards a hinted teacher        train/feedback.py
+         + α·balance_loss       spreads the tokens over the experts                 model/moe.py
 
-Before RL the first term is the next-token loss, and the two KLs are absent. A stage only says what to learn from.
+Before RL the first term is the next-token loss, and the two KLs are absent. A stage only says what to learn from, as
+`Columns`: tensors with one entry for each token, such as its target and its advantage.
 """
 
 import math
 from collections import defaultdict
-from functools import partial
 from typing import Any
 
 import torch
+from lightning import LightningModule
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader
@@ -26,7 +30,7 @@ from playground.runs.pretrained import is_pretrained, threshold_for_source
 from playground.train.batches import OwnBatches, StockTrainerHooks, to_sequences
 from playground.train.columns import Columns
 from playground.train.feedback import feedback_kl
-from playground.train.losses import Term, balance_loss, count, reference_kl, sampling_diagnostics
+from playground.train.losses import Term, balance_loss, count, evaluate_terms, reference_kl
 from playground.train.scoring import Values
 from playground.train.stage import Stage, Work, diverged, learning_rate
 
@@ -43,8 +47,8 @@ def loss_terms(config: Config, stage: str) -> list[tuple[str, float, Term]]:
     return [(name, weight, Term.of(loss)) for name, weight, loss in terms]
 
 
-class ComposerModule(StockTrainerHooks):
-    """The Lightning module. It trains `model` through one stage, which hands it per-token columns.
+class ComposerModule(StockTrainerHooks, LightningModule):
+    """The Lightning module, which trains `model` through one stage.
 
     With a config in place of a stage, or with neither, it learns next tokens from the dataloader that `Trainer.fit` is
     given. The `pretrain` keys then set the losses and the schedule, whose length is the trainer's.
@@ -90,7 +94,8 @@ class ComposerModule(StockTrainerHooks):
         self.optimizer.zero_grad()
 
         metrics |= {"grad_norm": grad_norm, "lr": lr, **work.metrics, "expert_load": expert_load.tolist()}
-        self.log_dict({name: metrics[name] for name in ("loss", "success") if name in metrics}, True, logger=False)
+        shown: dict[str, float] = {name: metrics[name] for name in ("loss", "success") if name in metrics}
+        self.log_dict(shown, prog_bar=True, logger=False)
         self.publish(step + 1, metrics)
         return {"metrics": {"stage": stage.name, "step": step + 1, **metrics}, "episodes": work.episodes}
 
@@ -140,17 +145,8 @@ class ComposerModule(StockTrainerHooks):
         """One forward pass: each term summed over its own tokens, and the statistics that steer the model."""
         terms = {name: term for name, term in self.terms.items() if term.applies_to(batch)}
 
-        def at_tokens(covers: str, logprobs: Tensor, columns: Columns) -> Values:
-            own = {name: term for name, term in terms.items() if (term.reads, term.covers) == ("logprobs", covers)}
-            values = {name: term.at_tokens(logprobs, columns) for name, term in own.items()}
-            return values | sampling_diagnostics(logprobs, columns) if covers == "trained" else values
-
         def read(trace: Trace) -> tuple[Values, Values]:
-            values: Values = {}
-            for covers in dict.fromkeys(term.covers for term in terms.values()):  # logits are made once for each
-                chosen = getattr(batch, covers)
-                values |= self.stage.scorer.measure(self.model, trace, batch, chosen, partial(at_tokens, covers))
-            values |= {name: term.function(trace, batch) for name, term in terms.items() if term.reads == "trace"}
+            values = evaluate_terms(terms, self.stage.scorer, self.model, trace, batch)
             statistics = {"load": trace.load} | ({} if trace.max_logits is None else {"max_logits": trace.max_logits})
             return {name: value.sum() for name, value in values.items()}, statistics
 

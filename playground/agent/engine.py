@@ -39,10 +39,10 @@ class BuiltinEngine:
         self.submit, self.release = sampler.submit, sampler.release
 
     def collect(self) -> dict[Any, Reply]:
-        self.world.any(True)  # tells the ranks in `keep_others_company` that there is another tick
+        self.world.any(True)  # tells the ranks in `idle_until_all_finish` that there is another tick
         return {key: Reply(done.tokens, done.logprobs, done.routes) for key, done in self.sampler.tick().items()}
 
-    def keep_others_company(self) -> None:
+    def idle_until_all_finish(self) -> None:
         """Feed a dummy token for as long as another rank is sampling."""
         while self.world.any(False):
             self.sampler.submit("idle", [0], max_new_tokens=1)
@@ -55,4 +55,4 @@ def builtin(model: Transformer, config: Config, world: World) -> Iterator[Engine
     with world.autocast(), inference(model, keep_gathered=True):
         engine = BuiltinEngine(Sampler(model, config.parallel.micro_batch_tokens), world)
         yield engine
-        engine.keep_others_company()
+        engine.idle_until_all_finish()

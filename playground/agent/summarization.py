@@ -1,8 +1,8 @@
 """Self-summarization: when its context fills, the agent writes itself a note, and goes on from that note alone.
 
-With a context c that may hold C tokens, and τ = `agent.summarize_at`:
+With a context c that may hold L tokens, and τ = `agent.summarize_at`:
 
-    once |c| ≥ τ·C:    note ~ π(· | c, request)        c ← (preamble, note)
+    once |c| ≥ τ·L:    note ~ π(· | c, request)        c ← (preamble, note)
 
 The note is a turn like any other, so RL gives its tokens the episode's advantage. It has no reward of its own: a note
 that loses what mattered fails the task, and becomes less likely.
@@ -60,13 +60,13 @@ class Summarize(Overflow):
     """Write a note, and start again from it."""
 
     def make_room(self, window: "ContextWindow") -> Requests:
-        if self.is_due(window) and not window.cap(for_note=True):
+        if self.is_due(window) and window.cap(for_note=True) is None:  # no cap forbids another turn
             window.add_user_message(window.wording.request)
             note = yield from window.take_turn(is_note=True)
             window.restart(self.prompt_after(note.text, window))
 
     def is_due(self, window: "ContextWindow") -> bool:
-        """|c| ≥ τ·C, and there is a turn to summarize."""
+        """|c| ≥ τ·L, and there is a turn to summarize."""
         threshold = window.config.summarize_at * window.config.context
         return window.turns_in_view > 0 and window.size >= threshold
 
@@ -75,7 +75,7 @@ class Summarize(Overflow):
         return window.wording.preamble + note if note.strip() else window.episode.prompt
 
     def limit(self, window: "ContextWindow") -> int:
-        """Half of the space above τ·C is kept for the note."""
+        """Half of the space above τ·L is kept for the note."""
         kept = (1 - window.config.summarize_at) / 2
         return round(window.config.context * (1 - kept))
 

@@ -15,7 +15,8 @@ from typing import Any
 from playground.compat.table import FORWARDED
 
 PREFIX = "playground."
-MODULES = {PREFIX + old.partition(":")[0] for old in FORWARDED}
+OLD_MODULES = {PREFIX + old for old in FORWARDED if ":" not in old}
+MODULES = {PREFIX + old.partition(":")[0] for old in FORWARDED} | {old.rpartition(".")[0] for old in OLD_MODULES}
 
 
 def install() -> None:
@@ -26,7 +27,7 @@ class Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in MODULES:
             return None
-        if name.removeprefix(PREFIX) in FORWARDED:  # the module has gone, so an empty one stands in
+        if name in OLD_MODULES:  # the module has gone, so an empty one stands in
             return ModuleSpec(name, Loader(name, ""), is_package=True)
         spec = PathFinder.find_spec(name, path)
         if spec and spec.origin:
@@ -37,15 +38,38 @@ class Finder:
 class Loader(SourceFileLoader):
     """Runs the module's file if it has one, and then adds the old names."""
 
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return None if self.path else OldModule(spec.name)
+
     def exec_module(self, module: ModuleType) -> None:
         if self.path:
             super().exec_module(module)
         here = self.name.removeprefix(PREFIX)
-        vars(module)["__getattr__"] = partial(_old_name, here)
+        vars(module)["__getattr__"] = partial(old_name, self.name)
         for old, new in FORWARDED.items():
             owner, _, member = old.removeprefix(f"{here}:").partition(".")
             if old.startswith(f"{here}:") and member:
                 setattr(getattr(module, owner), member, OldMember(new))
+
+
+class OldModule(ModuleType):
+    """Stands in for a module that has moved. Setting one of its names, as a patch does, sets it at its new home."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("__") or isinstance(value, OldModule):  # the import system's own
+            super().__setattr__(name, value)
+        else:
+            setattr(self._home_of(name), name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._home_of(name), name)
+
+    def _home_of(self, name: str) -> ModuleType:
+        homes = _homes(self.__name__)
+        return next((home for home in homes if hasattr(home, name)), homes[0])
+
+    def __dir__(self) -> list[str]:
+        return _public_names(self.__name__)
 
 
 class OldMember:
@@ -60,13 +84,27 @@ class OldMember:
         return getattr(owner if instance is None else instance, self.new)
 
 
-def _old_name(module: str, name: str) -> Any:
-    if new := FORWARDED.get(f"{module}:{name}"):
+def old_name(module: str, name: str) -> Any:
+    """What a released `module` had under `name`."""
+    if new := FORWARDED.get(f"{module.removeprefix(PREFIX)}:{name}"):
         return resolve_name(PREFIX + new)
-    homes = [PREFIX + home for home in FORWARDED.get(module, "").split()]
-    if name == "__all__" and homes:  # for `import *`
-        return [each for home in homes for each in vars(import_module(home)) if not each.startswith("_")]
-    for home in map(import_module, homes):
-        if not name.startswith("__") and hasattr(home, name):
+    if f"{module}.{name}" in OLD_MODULES:
+        return import_module(f"{module}.{name}")
+    if name == "__all__":  # for `import *`
+        return _public_names(module)
+    for home in [] if name.startswith("__") else _homes(module):
+        if hasattr(home, name):
             return getattr(home, name)
-    raise AttributeError(f"module {PREFIX + module!r} has no attribute {name!r}")
+    raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+
+def _homes(module: str) -> list[ModuleType]:
+    return [import_module(PREFIX + home) for home in FORWARDED.get(module.removeprefix(PREFIX), "").split()]
+
+
+def _public_names(module: str) -> list[str]:
+    names = set()
+    for each in [import_module(module), *_homes(module)]:
+        prefix = f"{each.__name__.removeprefix(PREFIX)}:"
+        names |= {*vars(each), *(old.removeprefix(prefix) for old in FORWARDED if old.startswith(prefix))}
+    return sorted(name for name in names if name.isidentifier() and not name.startswith("_"))

@@ -11,6 +11,7 @@ from playground.agent import summarization
 from playground.agent.episode import Episode
 from playground.agent.hints import WRITERS, HintWriter, write_hints
 from playground.agent.rollout import uses_grader
+from playground.agent.window import TokenWindow
 from playground.config import Config
 from playground.config.plugins import Loaded, load, load_all, load_function
 from playground.data.generator import level_in_turn
@@ -74,8 +75,30 @@ def room(self: Any, free: int) -> int:
     return min(self.config.max_turn_tokens, self.tokens_left, max(free, 1))
 
 
-def add(self: Any, tokens: list[int]) -> None:
-    self.tokens.extend(tokens)
+class _Summarize(summarization.Summarize):
+    def make_room(self, window: Any) -> summarization.Requests:
+        if window.needs_note() and not window.cap(for_note=True):
+            window.ask_for_note()
+            note = yield from window.take_turn(is_note=True)
+            window.go_on_from(note.text)
+
+
+class _Truncate(summarization.Truncate):
+    def make_room(self, window: Any) -> summarization.Requests:
+        window.drop_oldest_turns()
+        yield from ()
+
+
+class Window(TokenWindow):
+    """A window that makes room through its own methods, so that a subclass can override them."""
+
+    def __init__(self, episode: Episode, chat: Any, config: Any, tools: Any = None) -> None:
+        super().__init__(episode, chat, config, tools)
+        self.overflow = {"summarize": _Summarize(), "truncate": _Truncate()}.get(config.overflow, self.overflow)
+        self.full = self.limit - len(chat.header)
+
+    def add(self, tokens: list[int]) -> None:
+        self.tokens.extend(tokens)
 
 
 # The agent and the toy
@@ -101,6 +124,7 @@ def generate(seed: int, index: int, config: Config) -> Task:
 
 AVERAGED_OVER = dict.fromkeys(("next_token_loss", "policy_loss", "reference_kl", "entropy", "logprob_gap"), "tokens")
 AVERAGED_OVER |= {"feedback_kl": "hinted_tokens", "balance_loss": "sequences"}
+listed_losses = property(lambda self: load_all(self.config, f"{self.stage.name}.losses"))
 
 
 def loss_weights(config: Config) -> dict[str, float]:

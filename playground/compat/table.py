@@ -61,8 +61,8 @@ FORWARDED = {
     "muon.sharded:Task": "muon.sharded:StackTask",
     "parallel.sharding:build_optimizer": RETIRED + "build_optimizer",
     # The agent
-    **_moved("agent.loop:", "agent.window:", "CUT_MARK View>ContextWindow Window>TokenWindow"),
-    **_moved("agent.loop:", RETIRED, "FULL_NOTE_REQUEST NOTE_PREAMBLE NOTE_REQUEST"),
+    **_moved("agent.loop:", "agent.window:", "CUT_MARK View>ContextWindow"),
+    **_moved("agent.loop:", RETIRED, "FULL_NOTE_REQUEST NOTE_PREAMBLE NOTE_REQUEST Window"),
     **_moved("agent.window:ContextWindow.", RETIRED, "ask_for_note drop_oldest_turns go_on_from needs_note room"),
     **_moved("agent.rollout:", "evaluation.consent:", "HARMLESS_PARAMETERS is_harmless open_grader"),
     **_moved("agent.rollout:", RETIRED, "IDLE demonstrates"),
@@ -76,7 +76,6 @@ FORWARDED = {
     "agent.rollout:SMALL_HIDDEN": "model.kernels.cores:SMALL_HIDDEN",
     "agent.rollout:model_policy": "evaluation.players:model_policy",
     "agent.tools:tool_schema": "agent.chat.signatures:tool_schema",
-    "agent.window:TokenWindow.add": RETIRED + "add",
     # Training
     **_moved("module:", "train.batches:", "PRECISIONS"),
     **_moved("recipe:", "runs.", "SUMMARY_FORMAT>folder:FORMAT hash_inputs>inputs:hash_inputs"),
@@ -84,6 +83,7 @@ FORWARDED = {
     **_moved("train.losses:", RETIRED, "AVERAGED_OVER at_hinted_tokens at_trained_tokens loss_weights"),
     **_moved("train.preflight:", "train.preflight:", "check_names>check_plugins rehearse_rl>dry_run_rl"),
     "module:ComposerModule.companions": "frozen_models",
+    "module:ComposerModule.losses": RETIRED + "listed_losses",
     "train.callbacks:restore_callback": "runs.listeners:restore_callback",
     "train.feedback:find_hinted_turns": RETIRED + "find_hinted_turns",
     "train.run:Run.finish": RETIRED + "finish",

@@ -19,8 +19,8 @@ from pydantic import BaseModel
 from playground.agent.episode import Episode
 from playground.common.errors import InputError
 from playground.common.seeds import seed_at
+from playground.config.plugins.generators import declared_levels
 from playground.data.generated import draw_training
-from playground.data.generator import declared_levels
 from playground.data.supply import TaskSupply
 from playground.tasks import Task
 from playground.tasks.deletions import can_combine, expand, features, is_deletion, shrink

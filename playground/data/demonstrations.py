@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from random import Random
 from typing import Any
 
 from playground.agent.chat import Chat
 from playground.agent.episode import Episode, Hint, Reply, Request, Segment
 from playground.agent.loop import Policy, play
-from playground.agent.rollout import Agent
+from playground.agent.rollout import Agent, uses_grader
 from playground.agent.summarization import TERSE_WORDING
 from playground.agent.window import CUT_MARK
 from playground.common.errors import InputError
@@ -23,29 +23,32 @@ from playground.tasks import Task
 
 
 class Demonstrations:
-    """Draws them from the first there is of: `warm_start.demonstrations`, the environment's `demonstrate`, the
-    generator's `demonstration`, and a training task's plain script.
+    """The source of the warm start's episodes.
+
+    It is the first there is of: `warm_start.demonstrations`, the environment's `demonstrate`, the generator's
+    `demonstration`, and a training task's plain script.
     """
 
     def __init__(self, agent: Agent, tasks: TaskSupply) -> None:
         self.agent, self.tasks, self.config = agent, tasks, agent.config
-        authors = list(load_all(self.config, "feedback.writers").values())
-        can_read_hints = self.config.warm_start.demonstrations and not agent.chat.is_terse
-        if _generator_sets_the_scene(self.config) and not can_read_hints:
-            authors.insert(0, tasks.generator)
-        self.lesson_authors = [author for author in authors if author.attribute("lessons")]
-        self.declared = tasks.generator.attribute("demonstration") if generator_demonstrates(self.config) else None
+        generator = tasks.generator
+        lessons = {writer: writer.attribute("lessons") for writer in load_all(self.config, "feedback.writers").values()}
+        needs_lessons = agent.chat.is_terse or not self.config.warm_start.demonstrations  # a pretrained model can read
+        if _generator_applies(self.config) and needs_lessons:
+            lessons = {generator: generator.declaration("lessons")} | lessons
+        self.lessons = [partial(_lesson_from, author, write) for author, write in lessons.items() if write]
+        self.declared = generator.declaration("demonstration") if generator_demonstrates(self.config) else None
 
     def draw(self, seed: int) -> Episode:
         """The demonstration that `seed` stands for."""
         rng = Random(seed)
         task_seed = rng.getrandbits(63)
-        is_lesson = rng.random() < self.config.warm_start.lessons and bool(self.lesson_authors)
+        is_lesson = rng.random() < self.config.warm_start.lessons and bool(self.lessons)
         episode = self.play(task_seed, rng, flawless=is_lesson)
         if not is_lesson:
             return episode
-        authors = self.lesson_authors
-        lesson = _lesson_from(rng.choice(authors) if len(authors) > 1 else authors[0], episode, rng)
+        draw_lesson = rng.choice(self.lessons) if len(self.lessons) > 1 else self.lessons[0]
+        lesson = draw_lesson(episode, rng)
         return ending_in(lesson, episode, self.agent.chat) if lesson else episode
 
     @cached_property
@@ -79,14 +82,15 @@ class Demonstrations:
 
 def generator_demonstrates(config: Config) -> bool:
     """Whether the generator's `demonstration` plays the warm start, which then depends on none of RL's keys."""
-    is_declared = load(config, "generator").attribute("demonstration") is not None
-    return is_declared and _generator_sets_the_scene(config) and not config.warm_start.demonstrations
+    is_declared = load(config, "generator").declaration("demonstration") is not None
+    return is_declared and _generator_applies(config) and not config.warm_start.demonstrations
 
 
-def _generator_sets_the_scene(config: Config) -> bool:
+def _generator_applies(config: Config) -> bool:
     """Whether its demonstrations and lessons apply: not to an environment with a script, nor to a file's tasks."""
     has_script = load(config, "environment").attribute("demonstrate") is not None
-    return not has_script and (config.warm_start.from_generator or not config.rl.tasks)
+    has_tools = uses_grader(config) or config.generator.home is not None  # the built-in one's scripts write code
+    return has_tools and not has_script and (config.warm_start.from_generator or not config.rl.tasks)
 
 
 def scripted_episode(agent: Agent, task: Task, rng: Random) -> Episode | None:
@@ -101,7 +105,7 @@ def scripted_episode(agent: Agent, task: Task, rng: Random) -> Episode | None:
 def transcripts(agent: Agent, tasks: TaskSupply, episodes: int = 400) -> Iterator[str]:
     """The text of demonstrations, to train a tokenizer on. There is none yet, so `agent` plays them in bytes."""
     config = agent.config
-    declared = tasks.generator.attribute("transcripts")
+    declared = tasks.generator.declaration("transcripts")
     if declared and generator_demonstrates(config):
         yield from declared(config.seed, agent.grader)
         return
@@ -142,9 +146,9 @@ def _own_policy(environment: Any, chat: Chat, rng: Random) -> Policy:
     return reply
 
 
-def _lesson_from(author: Loaded, episode: Episode, rng: Random) -> Hint | None:
+def _lesson_from(author: Loaded, write: Any, episode: Episode, rng: Random) -> Hint | None:
     try:
-        lessons = list(author.attribute("lessons")(episode, rng) or [])
+        lessons = list(write(episode, rng) or [])
     except TypeError as error:
         raise author.error(f"has `lessons`, which must work as lessons(episode, rng) -> Hints ({error})") from error
     if not all(isinstance(lesson, Hint) and lesson.better is not None for lesson in lessons):

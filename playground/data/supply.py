@@ -10,8 +10,9 @@ from playground.agent.rollout import uses_grader
 from playground.common.seeds import seed_at
 from playground.config import Config
 from playground.config.plugins import Loaded, load
+from playground.config.plugins.generators import declared_levels
 from playground.data.generated import Generate, content, draw_held_out, draw_training
-from playground.data.generator import declared_levels, level_in_turn
+from playground.data.generator import level_in_turn
 from playground.tasks import Task, load_tasks
 from playground.tasks.deletions import features
 
@@ -83,7 +84,7 @@ class TaskSupply:
 
     @property
     def rl_levels(self) -> int:
-        """The hardest level as RL begins, if it does not."""
+        """The hardest level as RL begins, for a generator with no families."""
         return self.config.curriculum.rl_levels or self.config.curriculum.levels
 
     def _in_turn(self, levels: Sequence[int]) -> Generate:

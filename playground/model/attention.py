@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -177,7 +178,7 @@ class GroupedAttention(nn.Module):
             _scale(self.query.weight, gamma.repeat_interleave(self.arch.head_dim)[:, None])
 
 
-def _scale(weight: Tensor, factors: Tensor) -> None:
+def _scale(weight: Any, factors: Tensor) -> None:
     """Multiply each row that this rank holds by its factor, unless the weight is frozen."""
     if weight.requires_grad:
         local(weight).mul_(factors[region(weight)[0]])

@@ -45,6 +45,7 @@ class MoE(nn.Module):
 
     def forward(self, x: Tensor, replay: Tensor | None = None) -> tuple[Tensor, Routing]:
         routing = self.router(x, replay)
+        # expert_i(x) for each token's k experts. `dispatch` only sorts the tokens by expert, and back again.
         outputs = dispatch(self.experts, x, routing.experts, count=routing.scores.shape[-1])  # (N, k, H)
         y = (outputs * routing.weights[..., None]).sum(1).to(x.dtype)
         if self.shared is not None:
@@ -64,7 +65,7 @@ class Router(nn.Module):
         self.register_buffer("bias", torch.zeros(arch.experts, dtype=torch.float32))
 
     def forward(self, x: Tensor, replay: Tensor | None = None) -> Routing:
-        """Route (N, H) tokens. A token keeps its experts in `replay` (N, k), unless they are −1."""
+        """Route (N, H) tokens. RL trains a token through the experts that sampled it: `replay` (N, k), unless −1."""
         with torch.autocast(x.device.type, enabled=False):  # in bf16, close scores would tie
             logits = F.linear(x.float(), self.weight.float())
         scores = logits.sigmoid() if self.arch.router == "sigmoid" else logits.softmax(-1)
@@ -90,7 +91,7 @@ class Router(nn.Module):
     def balance(self, load: Tensor, rate: float) -> None:
         """Move the bias towards the idle experts, given the (E,) tokens that each got. A frozen router stays."""
         if self.arch.router == "sigmoid" and self.weight.requires_grad:  # a softmax router's checkpoint has no bias
-            self.bias += rate * (load.sum() - len(load) * load).sign()
+            self.bias += rate * (load.sum() - len(load) * load).sign()  # E·(mean − load), in whole numbers
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow the model to any device, but stay in fp32: bf16 would round the bias's small steps away."""

@@ -12,7 +12,7 @@ from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 from playground.muon.polar import Coefficients, newton_schulz
 
 ADAMW_RMS = 0.2  # AdamW's updates have an RMS of 0.2 to 0.4 (Liu et al., 2025). Matching it lets both share one lr.
-CPU_BATCH = 2**19  # numbers
+CPU_BATCH = 2**19  # elements in one Newton-Schulz call, so that it stays in a CPU's cache
 
 
 class Method(NamedTuple):

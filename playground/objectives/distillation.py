@@ -10,7 +10,7 @@ LOG_ZERO = -1e4
 def top_k_targets(teacher: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The k likeliest ids (N, k) of log-probabilities (N, V), and the log-mass of each and of the rest (N, k+1)."""
     ids = teacher.topk(min(k, teacher.size(-1))).indices
-    return ids, _buckets(teacher, ids)
+    return ids, top_k_buckets(teacher, ids)
 
 
 def reverse_kl(student: Tensor, ids: Tensor, targets: Tensor) -> Tensor:
@@ -18,11 +18,12 @@ def reverse_kl(student: Tensor, ids: Tensor, targets: Tensor) -> Tensor:
 
     The teacher's q carries no gradient. Merging the tail can only lower a KL, and k = V gives the exact one.
     """
-    buckets = _buckets(student, ids)
+    buckets = top_k_buckets(student, ids)
     return (buckets.exp() * (buckets - targets.detach())).sum(-1)
 
 
-def _buckets(logprobs: Tensor, ids: Tensor) -> Tensor:
+def top_k_buckets(logprobs: Tensor, ids: Tensor) -> Tensor:
+    """The log-mass of each of `ids` and of all the rest: (N, V) -> (N, k+1)."""
     # Summing the tail stays exact where 1 − Σ top would round to zero.
     tail = logprobs.scatter(-1, ids, LOG_ZERO).logsumexp(-1, keepdim=True)
     return torch.cat([logprobs.gather(-1, ids), tail], dim=-1)

@@ -12,7 +12,7 @@ from playground.config.plugins.code import first_format
 from playground.config.schema import StageName
 from playground.tasks import Task
 
-# Left out: `parallel`, `checkpoint`, `eval.every`, `callbacks`, `logger` and how the sandbox is run.
+# Left out: `parallel`, `rl.engine`, `checkpoint`, `eval.every`, `callbacks`, `logger` and how the sandbox is run.
 # The tokenizer is built from the training text, so every stage depends on that.
 EVERY_STAGE = ("seed", "precision", "model", "optimizer", "balance", "pretrain.corpus", "pretrain.val_fraction")
 GRADING = ("sandbox.python", "sandbox.timeout")
@@ -32,7 +32,7 @@ def fingerprint(config: Config, stage: StageName, contents: dict[str, Any]) -> F
     """The keys that affect `stage`, with their values. `contents` stands in for files, which may move."""
     values = flatten(config.model_dump(mode="json")) | contents
     sections = tuple(f"{name}." for name in EVERY_STAGE + OWN[stage])
-    keys = {key: value for key, value in values.items() if f"{key}.".startswith(sections)}
+    keys = {key: value for key, value in values.items() if f"{key}.".startswith(sections) and key != "rl.engine"}
     return keys | {"stages": list(config.stages[: config.stages.index(stage) + 1]) if stage in config.stages else None}
 
 

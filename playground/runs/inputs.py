@@ -43,7 +43,7 @@ def hash_inputs(config: Config, corpus: Corpus, tasks: TaskSupply) -> dict[str, 
     contents = plugins.versions(config)
     writers = plugins.load_all(config, "feedback.writers").values()
     contents["warm_start.lesson_writers"] = [each.version for each in writers if each.attribute("lessons")]
-    if config.pretrain.corpus or (tasks.generator.plugin.home and tasks.generator.attribute("text")):
+    if config.pretrain.corpus or (tasks.generator.plugin.home and tasks.generator.declaration("text")):
         contents["pretrain.corpus"] = content_hash(corpus.content())
     if config.warm_start.demonstrations:
         text = read_text(config.warm_start.demonstrations, "episode file")

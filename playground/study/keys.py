@@ -27,7 +27,11 @@ TRAINS_NOTHING = ("cli", "experiments", "report", "study")
 ALWAYS = ("parallel", "callbacks", "logger")
 # Outside the toy world, the tokenizer and the warm start are made from demonstrations of RL's tasks.
 OWN_WORLD = (*EPISODES, "warm_start.demonstrations", "rl.tasks", "eval.tasks", "toy.levels")
-BEYOND_FINGERPRINT: dict[StageName, tuple[str, ...]] = {"pretrain": (), "warm_start": (), "rl": ("eval", "remote")}
+BEYOND_FINGERPRINT: dict[StageName, tuple[str, ...]] = {
+    "pretrain": (),
+    "warm_start": (),
+    "rl": ("eval", "remote", "rl.engine"),
+}
 
 
 def digest(value: Any) -> str:

@@ -8,7 +8,7 @@ sampled it after the context c. The teacher reads the same y after c and h, and 
 The teacher starts as a copy of the policy, and takes no gradient. Its top k tokens are kept, and one bucket
 for all the rest.
 
-    1. `agent/hints.py` writes the hints, and `hinted_turns` gives each faulty turn one of them.
+    1. The writers in `agent/hints.py` find faults and word the hints. `hinted_turns` gives each faulty turn one.
     2. `Teacher.teach` computes the right side of the KL, and `add_targets` puts it into a sequence's columns.
     3. `feedback_kl` is the loss. `module.py` adds it to the policy's, with the weight `feedback.weight`.
 """
@@ -100,7 +100,7 @@ class Teacher:
         for (index, turn), hinted, better in product(enumerate(turns), (True, False), (True, False)):
             if not better or turn.hint.better is not None:
                 owners.append(index)
-                signs.append(1 if hinted == better else -1)
+                signs.append(1 if hinted == better else -1)  # as in the formula
                 sequences.append(self.sequence(turn, hinted, better))
         gains = [0.0] * len(turns)
         for index, sign, logprobs in zip(owners, signs, self.scorer.logprobs(self.model, sequences), strict=True):
@@ -112,7 +112,7 @@ class Teacher:
         without_hints = [self.sequence(turn, hinted=False) for turn in turns]
         for turn, sequence in zip(turns, without_hints, strict=True):
             add_targets(sequence, [(turn.turn.start, turn.targets)], self.top_k)
-        scored = self.scorer.score(student, without_hints, lambda *chunk: {"kl": feedback_kl(*chunk)})
+        scored = self.scorer.score(student, without_hints, lambda p, columns: {"kl": feedback_kl(p, columns)})
         for turn, values, gain in zip(turns, scored, self.gains(turns), strict=True):
             pieces = [self.chat.decode([token]) for token in turn.episode.tokens(turn.turn)]
             turn.turn.feedback = Feedback(turn.writer, turn.hint.text, pieces, values["kl"].tolist(), gain)

@@ -6,7 +6,8 @@ log-probabilities at N trained tokens with their columns, gives N values, and is
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeVar
+from functools import partial
+from typing import Literal, Self, TypeVar
 
 from pydantic import validate_call
 from torch import Tensor
@@ -14,10 +15,10 @@ from torch import Tensor
 from playground import objectives
 from playground.common.errors import InputError
 from playground.config import Config
-from playground.config.plugins import Loaded
-from playground.model.transformer import Trace
+from playground.config.plugins import Loaded, declaring, load_all
+from playground.model.transformer import Trace, Transformer
 from playground.train.columns import Columns
-from playground.train.scoring import of_targets
+from playground.train.scoring import Scorer, Values, of_targets
 
 Reads = Literal["logprobs", "trace"]
 Covers = Literal["trained", "hinted"]
@@ -42,7 +43,7 @@ class Term:
 
     @classmethod
     def of(cls, function: Loaded) -> Self:
-        return cls(function, **function.attribute("declared") or {})
+        return cls(function, **function.declaration("term") or {})
 
     def applies_to(self, batch: Columns) -> bool:
         return getattr(batch, self.covers) is not None and getattr(batch, self.needs) is not None
@@ -70,12 +71,28 @@ def loss_term(
     needs: Column = "tokens",
 ) -> Callable[[Function], Function]:
     """A decorator with which a loss declares the fields of its `Term`."""
+    return declaring({"term": {"reads": reads, "covers": covers, "averaged_over": averaged_over, "needs": needs}})
 
-    def declare(function: Any) -> Any:
-        function.declared = {"reads": reads, "covers": covers, "averaged_over": averaged_over, "needs": needs}
-        return function
 
-    return declare
+def columns_needed(config: Config) -> set[str]:
+    """The columns that RL's listed terms ask for."""
+    terms = map(Term.of, load_all(config, "rl.losses").values())
+    return {column for term in terms for column in (term.covers, term.needs)}
+
+
+def evaluate_terms(terms: dict[str, Term], scorer: Scorer, model: Transformer, trace: Trace, batch: Columns) -> Values:
+    """Each term's values on one forward pass. Terms that cover the same tokens share their logits."""
+    values: Values = {}
+    for covers in dict.fromkeys(term.covers for term in terms.values()):
+        sharing = {name: term for name, term in terms.items() if term.reads == "logprobs" and term.covers == covers}
+        measure = partial(_at_tokens, sharing, covers == "trained")
+        values |= scorer.measure(model, trace, batch, getattr(batch, covers), measure)
+    return values | {name: term.function(trace, batch) for name, term in terms.items() if term.reads == "trace"}
+
+
+def _at_tokens(terms: dict[str, Term], with_diagnostics: bool, logprobs: Tensor, columns: Columns) -> Values:
+    values = {name: term.at_tokens(logprobs, columns) for name, term in terms.items()}
+    return values | (sampling_diagnostics(logprobs, columns) if with_diagnostics else {})
 
 
 def count(sequences: list[Columns]) -> dict[str, int]:

@@ -23,6 +23,7 @@ from playground.parallel.sharding import frozen_copy
 from playground.tasks import Task
 from playground.train.columns import Columns, episode_sequences
 from playground.train.feedback import HintedTurn, Teacher, add_targets, hinted_turns
+from playground.train.losses import columns_needed
 from playground.train.stage import Stage, Work
 
 Group = list[Episode]  # the episodes of one task
@@ -41,10 +42,11 @@ class RL(Stage):
         self.advantage = load(self.config, "rl.advantage")
         self.curriculum = open_curriculum(tasks, self._combine)
         self.teacher = self.reference = None
-        if self.config.feedback.weight:
+        needed = columns_needed(self.config)
+        if self.config.feedback.weight or needed & {"hinted", "teacher_logprobs"}:
             self.teacher = Teacher(frozen_copy(model, self.world), agent.chat, self.scorer, self.config.feedback)
             self.frozen_models["teacher"] = self.teacher.model
-        if self.config.rl.kl_weight:
+        if self.config.rl.kl_weight or "reference_logprobs" in needed:
             self.frozen_models["reference"] = self.reference = frozen_copy(model, self.world)
 
     def work(self, model: Transformer, step: int) -> Work:
@@ -55,7 +57,8 @@ class RL(Stage):
         kept = self._update_curriculum(groups)
         sequences = self.sequences(model, kept)
         signal = self.world.sum_by_name({"groups_with_signal": self.groups_with_signal})
-        logged = list(chain(*self.world.gather([[episode.without_routes() for episode in group] for group in groups])))
+        light = [[episode.without_routes() for episode in group] for group in groups]
+        logged = list(chain(*self.world.gather(light)))
         return Work(sequences, self.world.on_first(lambda: self._metrics(logged)) | signal, logged)
 
     def play(self, model: Transformer, step: int) -> list[Group]:
@@ -126,7 +129,7 @@ class RL(Stage):
         if not self.teacher:
             return [[] for _ in episodes]
         for episode in episodes:
-            write_hints(episode, self.writers)
+            write_hints(episode, self.writers)  # for episodes that did not come through `work`
         hinted = [hinted_turns(episode, self.writers) for episode in episodes]
         self.teacher.teach(model, list(chain(*hinted)))
         return hinted

@@ -6,7 +6,19 @@ from random import Random
 import pytest
 import torch
 
-from playground import InputError, Script, Step, Task, evaluate_model, load_config, load_model, run, tool_call, toy
+from playground import (
+    InputError,
+    Script,
+    Step,
+    Task,
+    evaluate_model,
+    load_config,
+    load_model,
+    run,
+    task_generator,
+    tool_call,
+    toy,
+)
 from playground.data.corpus.mix import Corpus
 from playground.data.curriculum import GroupResult, open_curriculum
 from playground.data.demonstrations import scripted_episode
@@ -27,15 +39,15 @@ def test_a_copy_of_the_toy_in_a_users_file_trains_the_same_model(tiny):
     assert evaluate_model("theirs") == theirs["eval"]["after_rl"]  # without importing it
 
 
+@task_generator(
+    levels={"vowels": 2, "digits/odd": 1, "unused": 0},
+    hardest={"vowels": 3},
+    script=lambda task: Script([Step(tool_call("finish", message=task.prompt))]),
+    text=lambda seed, config: [f"Seed {seed}, and {config.rl.steps} steps. " * 20],
+)
 def words(seed, family, difficulty):
     word = "".join(Random(seed).choices({"vowels": "aeiou", "digits/odd": "13579"}[family], k=difficulty + 3))
     return Task(id=f"{family}-{seed}", prompt=word, tests={"test_it.py": ""})
-
-
-words.levels = {"vowels": 2, "digits/odd": 1, "unused": 0}
-words.hardest = {"vowels": 3}
-words.script = lambda task: Script([Step(tool_call("finish", message=task.prompt))])
-words.text = lambda seed, config: [f"Seed {seed}, and {config.rl.steps} steps. " * 20]
 
 
 def test_levels_take_turns_and_rise_to_their_ceilings():
@@ -68,9 +80,32 @@ def test_a_family_is_passed_only_to_a_generator_that_declares_levels():
 
     assert TaskSupply(load_config(None, {"generator": own})).draw(0).family == "mine"
     for levels, problem in [({"a": 1}, "needs the parameters"), ([1, 2], "whole number for each family")]:
-        own.levels = levels
+        task_generator(levels=levels)(own)
         with pytest.raises(InputError, match=problem):
             TaskSupply(load_config(None, {"generator": own})).draw(0)
+
+
+def test_a_generators_own_attributes_declare_nothing(make_agent):
+    class Mine:
+        levels, hardest, script = 3, 5, "SIZE = None"
+
+        def text(self, seed):
+            return f"Say {seed}."
+
+        def __call__(self, seed):
+            return Task(id=str(seed), prompt=self.text(seed), solution={"a.py": ""})
+
+    agent = make_agent({"generator": Mine()})
+    assert scripted_episode(agent, TaskSupply(agent.config).draw(0), Random(0)).calls == ["write", "finish"]
+    assert list(Corpus(agent.config).content()) == list(Corpus(load_config()).content())
+
+
+def test_a_wrong_or_missing_declaration_is_refused_by_name():
+    for declared in ({"level": {}}, {"script": "text"}):
+        with pytest.raises(InputError, match=f"`{next(iter(declared))}`"):
+            task_generator(**declared)
+    with pytest.raises(InputError, match="must declare `levels`"):
+        TaskSupply(load_config(None, {"generator": lambda seed, family: None})).draw(0)
 
 
 def test_no_plug_in_can_vouch_for_its_own_tasks():

@@ -13,6 +13,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from types import MethodType
 from typing import get_args
+from unittest import mock
 
 import pytest
 from pydantic import BaseModel
@@ -165,8 +166,27 @@ def test_an_old_name_is_the_new_object():
 
 def test_a_star_import_from_an_old_path_gives_its_names():
     scope = {}
-    exec("from playground.seeds import *\nfrom playground.explore import *", scope)
-    assert {"seed_at", "probe", "load_metrics"} <= scope.keys()
+    for module in ("seeds", "explore", "agent.loop", "stages.teacher"):
+        exec(f"from playground.{module} import *", scope)
+    assert {"seed_at", "probe", "load_metrics", "play", "Window", "Teacher", "find_hinted_turns"} <= scope.keys()
+
+
+def test_an_old_module_is_an_attribute_of_its_parent():
+    code = (
+        "import playground.model; playground.errors.InputError, playground.stages.rl.RL, playground.model.router.Router"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_patching_an_old_path_patches_the_new_home(monkeypatch):
+    limits, before = import_module("playground.common.limits"), resolve_name("playground.common.limits:NESTING")
+    with mock.patch("playground.limits.NESTING", 3):
+        assert limits.NESTING == 3
+    with monkeypatch.context() as patch:
+        assert before == limits.NESTING
+        patch.setattr("playground.limits.NESTING", 4)
+        assert limits.NESTING == 4
+    assert before == limits.NESTING
 
 
 def test_every_row_of_the_table_leads_somewhere():

@@ -15,7 +15,7 @@ from playground.stages.teacher import find_hinted_turns
 
 from playground import load_config, tool_call
 from playground.agent.episode import Reply
-from playground.agent.loop import NOTE_REQUEST, Window, begin, play
+from playground.agent.loop import NOTE_REQUEST, Window, begin, play, take_turns
 from playground.agent.rollout import open_grader
 from playground.parallel import World
 from playground.recipe import Run
@@ -32,6 +32,24 @@ def test_a_window_is_still_driven_by_hand(make_agent):
     assert NOTE_REQUEST in agent.chat.decode(window.tokens)
     window.go_on_from("A note")
     assert window.tokens == agent.chat.opening("A note")
+
+
+def test_a_subclass_of_the_window_still_decides_when_to_summarize(make_agent):
+    class Eager(Window):
+        def needs_note(self):
+            return len(self.episode.turns) == 1
+
+        def go_on_from(self, note):
+            super().go_on_from(f"Mine: {note}")
+
+    agent, task, turns = make_agent(), make_task("api", 1, 0), iter([tool_call("list"), "A note", "Done."])
+    environment, _ = agent.equip(task)
+    episode, tools = begin(task, environment)
+    play(
+        take_turns(Eager(episode, agent.chat, agent.config.agent, tools), environment),
+        lambda _: Reply(agent.chat.write(next(turns))),
+    )
+    assert episode.notes == ["A note"] and "Mine: A note" in agent.chat.decode(episode.context(episode.turns[-1]))
 
 
 def test_the_agent_and_the_toy(make_agent, caplog):

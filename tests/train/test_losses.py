@@ -61,10 +61,11 @@ def test_plug_ins_can_stand_in_for_every_built_in_term(module, split):
     torch.testing.assert_close(*([p.grad for p in each.model.parameters()] for each in (ours, theirs)))
 
 
-def test_a_term_is_absent_where_its_columns_are(module):
-    plain = module("feedback.weight=0", {"rl.losses+": [my_feedback, my_kl]})
-    metrics, *_ = plain.accumulate_gradients(plain.stage.work(plain.model, 0).sequences)
-    assert "policy_loss" in metrics and not {"my_feedback", "my_kl", "feedback_kl", "reference_kl"} & metrics.keys()
+def test_a_term_gets_its_columns_even_where_the_built_in_one_is_off(module):
+    for losses, terms in [([], set()), ([my_feedback, my_kl], {"my_feedback", "my_kl", "feedback_kl", "reference_kl"})]:
+        own = module("feedback.weight=0", {"rl.losses+": losses})
+        metrics, *_ = own.accumulate_gradients(own.stage.work(own.model, 0).sequences)
+        assert metrics.keys() & {"my_feedback", "my_kl", "feedback_kl", "reference_kl"} == terms
 
 
 @pytest.mark.parametrize("declared", [{"reads": "logits"}, {"covers": "all"}, {"needs": "advantages"}])

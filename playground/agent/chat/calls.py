@@ -48,13 +48,14 @@ class CallFormat:
         """The example, as a prompt shows it."""
         return self.example.replace(NAME, "NAME").replace(ARGUMENTS, '{"KEY": "VALUE"}')
 
-    def describe(self, schemas: Sequence[dict[str, Any]]) -> str:
-        """The tools and how to call them, for a template or a server that has no place for tools."""
-        lines = []
-        for tool in (schema["function"] for schema in schemas):
-            types = {name: shape.get("type", shape) for name, shape in tool["parameters"]["properties"].items()}
-            shown = (name if kind == "string" else f"{name}: {kind}" for name, kind in types.items())
-            lines.append(f"{tool['name']}({', '.join(shown)}): {tool['description']}")
+    def describe(self, schemas: Sequence[dict[str, Any]], in_full: bool = False) -> str:
+        """The tools and how to call them, where a template or a server has no place for tools.
+
+        A small model copes best with bare signatures. `in_full` gives each tool's whole JSON schema.
+        """
+        tools = [schema["function"] for schema in schemas]
+        brief = [f"{t['name']}({', '.join(t['parameters']['properties'])}): {t['description']}" for t in tools]
+        lines = map(json.dumps, tools) if in_full else brief
         return "\n".join(["You have these tools:", *lines, "To call one, reply with:", self.usage])
 
     def fill(self, call: ToolCall) -> tuple[str, dict[str, str]]:

@@ -31,7 +31,7 @@ class RemoteWindow(ContextWindow[Question, Answer | Failure]):
         super().__init__(episode, config.agent, tools)
         schemas = [tool_schema(name, tool) for name, tool in tools.items() if config.agent.describe_tools]
         self.schemas, self.redact = schemas if config.remote.native_tools else [], redact
-        described = IN_TEXT.describe(schemas) if schemas and not self.schemas else ""
+        described = IN_TEXT.describe(schemas, in_full=True) if schemas and not self.schemas else ""
         self.system = "\n\n".join(filter(None, [config.agent.system, described]))
         self.written: ToolCall | None = None  # the last turn's call
         self.waiting: deque[ToolCall] = deque()  # the last reply's calls that have not run yet

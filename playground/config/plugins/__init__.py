@@ -12,6 +12,8 @@ from playground.config.plugin_names import KINDS, Plugin
 from playground.config.plugins.code import code_hash
 from playground.config.plugins.finding import find
 
+DECLARED = "declared_"  # a prefix, so that none of a plug-in's own attributes is taken for a declaration
+
 
 class Loaded:
     """A plug-in with its arguments bound. Call it with all that its kind offers, and it gets what it asks for."""
@@ -48,7 +50,7 @@ class Loaded:
             raise
 
     def attribute(self, name: str) -> Any:
-        """What the plug-in declares under `name`, or None. A function gets any of its arguments, and `config`."""
+        """Such as a writer's `lessons`, or None if it has none. A function gets any of its arguments, and `config`."""
         target: Any = self.target
         arguments = {"config": self.config} | self.arguments
         while isinstance(target, partial) and not hasattr(target, name):
@@ -56,6 +58,17 @@ class Loaded:
         if not callable(found := getattr(target, name, None)):
             return found
         return partial(found, **{key: x for key, x in arguments.items() if key in inspect.signature(found).parameters})
+
+    def requires(self, offer: str) -> bool:
+        """Whether it asks for this, and has no default for it."""
+        return (
+            offer in self.wants
+            and inspect.signature(self.function).parameters[offer].default is inspect.Parameter.empty
+        )
+
+    def declaration(self, name: str) -> Any:
+        """What a decorator from `declaring` has given it under `name`, or None."""
+        return self.attribute(DECLARED + name)
 
     def number(self, value: Any) -> float:
         """Something that the plug-in returned, which has to be a finite number."""
@@ -84,6 +97,17 @@ def _is_for_something_else(parameter: inspect.Parameter, role: str) -> bool:
     """The marks of a forgotten parameter: the one in its place has a default, or is a tool's own text or number."""
     is_plain = role == "environment" and parameter.annotation in (str, int, float, bool, "str", "int", "float", "bool")
     return is_plain or parameter.name == "config" or parameter.default not in (parameter.empty, None)
+
+
+def declaring(declarations: dict[str, Any]) -> Callable[[Any], Any]:
+    """A decorator that leaves these on a plug-in, for `Loaded.declaration` to find."""
+
+    def declare(target: Any) -> Any:
+        for name, value in declarations.items():
+            setattr(target, DECLARED + name, value)
+        return target
+
+    return declare
 
 
 def named(config: Config, key: str) -> tuple[Plugin, ...]:

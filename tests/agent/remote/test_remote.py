@@ -85,10 +85,7 @@ def test_calls_left_in_the_text(mock, player, task, form):
     mock.says(form.format(*(json.dumps({"name": name, "arguments": given}) for name, given in (READ, FIX))), "Done.")
     (episode,) = player("remote.native_tools=false").play([task])
     assert episode.solved and len(episode.calls) == 1 + ("{0}" in form)
-    assert (
-        "tools" not in mock.requests[0]
-        and "edit(path, old, new): Replace" in mock.requests[0]["messages"][0]["content"]
-    )
+    assert "tools" not in mock.requests[0] and '"name": "edit"' in mock.requests[0]["messages"][0]["content"]
 
 
 def test_a_rate_limit_is_waited_out(mock, player, task):
