@@ -30,6 +30,8 @@ class Muon(Optimizer):
         "row_blocks": n       Split each matrix's rows into n equal blocks: attention heads, a fused gate and up.
         "flatten": True       Treat a stack (E, m, n) as one (E·m, n) matrix, before any split.
 
+    `OneCycleLR` and `CyclicLR` cycle `momentum`, as they do in `torch.optim.Muon`, and AdamW's first beta follows it.
+
     A parameter whose gradient is None is skipped. One whose gradient is zero, like an expert that got no tokens,
     goes on taking full steps along its old momentum, because Newton-Schulz ignores scale.
     """
@@ -50,7 +52,7 @@ class Muon(Optimizer):
         shared = {"algorithm": "muon", "lr": lr, "weight_decay": weight_decay}
         for_muon = {"momentum": momentum, "nesterov": nesterov, "row_blocks": 1, "flatten": False}
         for_newton_schulz = {"coefficients": coefficients, "steps": steps, "ns_dtype": ns_dtype}
-        for_adamw = {"betas": betas, "eps": eps}
+        for_adamw = {"adamw_betas": betas, "eps": eps}  # given a default "betas", schedulers leave momentum alone
         super().__init__(params, shared | for_muon | for_newton_schulz | for_adamw)
 
     @torch.no_grad()
@@ -107,7 +109,7 @@ class Muon(Optimizer):
             state_steps=[state["step"] for state in states],
             lr=float(group["lr"]),
             weight_decay=group["weight_decay"],
-            beta1=group["betas"][0],
+            beta1=group["momentum"] if "max_momentum" in group else group["betas"][0],  # as a scheduler cycles it
             beta2=group["betas"][1],
             eps=group["eps"],
             amsgrad=False,
@@ -119,7 +121,8 @@ class Muon(Optimizer):
         """Add a group, unless one of its options is bad."""
         super().add_param_group(param_group)  # fills in the defaults
         group = self.param_groups.pop()  # a refused group must not stay
-        check_group(group, known=list(self.defaults))
+        group.setdefault("betas", group.pop("adamw_betas"))
+        check_group(group, known=[*self.defaults, "betas"])
         self.param_groups.append(group)
 
     def init_state(self) -> None:

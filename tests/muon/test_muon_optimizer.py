@@ -10,6 +10,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from torch.optim import lr_scheduler
+from torch.optim.swa_utils import SWALR
 from torch.testing import assert_close
 
 from playground.muon import Muon, blocks, newton_schulz
@@ -207,6 +209,63 @@ def test_a_scheduler_sets_the_rate_of_both_algorithms():
     train(optimizer, range(1))
     train(Muon(fixed, lr=0.025), range(1))
     assert_close(scheduled, fixed)
+
+
+SCHEDULERS = {
+    "LambdaLR": lambda o: lr_scheduler.LambdaLR(o, lambda step: 1 / (1 + step)),
+    "MultiplicativeLR": lambda o: lr_scheduler.MultiplicativeLR(o, lambda step: 0.8),
+    "StepLR": lambda o: lr_scheduler.StepLR(o, 3, 0.5),
+    "MultiStepLR": lambda o: lr_scheduler.MultiStepLR(o, [2, 6]),
+    "ConstantLR": lambda o: lr_scheduler.ConstantLR(o, total_iters=6),
+    "LinearLR": lambda o: lr_scheduler.LinearLR(o, total_iters=6),
+    "ExponentialLR": lambda o: lr_scheduler.ExponentialLR(o, 0.8),
+    "PolynomialLR": lambda o: lr_scheduler.PolynomialLR(o, 9, 2),
+    "CosineAnnealingLR": lambda o: lr_scheduler.CosineAnnealingLR(o, 9),
+    "CosineAnnealingWarmRestarts": lambda o: lr_scheduler.CosineAnnealingWarmRestarts(o, 3),
+    "ReduceLROnPlateau": lambda o: lr_scheduler.ReduceLROnPlateau(o, patience=2),
+    "CyclicLR": lambda o: lr_scheduler.CyclicLR(o, 0.01, 0.05, step_size_up=3, base_momentum=0.3),
+    "OneCycleLR": lambda o: lr_scheduler.OneCycleLR(o, 0.05, total_steps=9, base_momentum=0.3),
+    "OneCycleLR, rate alone": lambda o: lr_scheduler.OneCycleLR(o, 0.05, total_steps=9, cycle_momentum=False),
+    "SequentialLR": lambda o: lr_scheduler.SequentialLR(o, [SCHEDULERS[n](o) for n in ("LinearLR", "CyclicLR")], [2]),
+    "ChainedScheduler": lambda o: lr_scheduler.ChainedScheduler([SCHEDULERS[n](o) for n in ("LinearLR", "StepLR")]),
+    "SWALR": lambda o: SWALR(o, 0.05, anneal_epochs=6),
+}
+
+
+def test_every_stock_scheduler_is_tried():
+    assert set(lr_scheduler.__all__) - SCHEDULERS.keys() == {"LRScheduler"}
+
+
+@pytest.mark.parametrize("name", SCHEDULERS)
+def test_under_a_scheduler_it_moves_as_torchs_muon_and_adamw_do_and_resumes(name):
+    def begin(kind, params, **options):
+        return (optimizer := kind(params, lr=0.02, weight_decay=0.1, **options)), SCHEDULERS[name](optimizer)
+
+    def follow(optimizer, scheduler, steps):
+        for step in steps:
+            train(optimizer, [step])
+            scheduler.step(*[1.0] * (name == "ReduceLROnPlateau"))
+            yield optimizer.param_groups[0]["lr"], optimizer.param_groups[0].get("momentum")
+
+    start, ours, theirs = (parameters((16, 48), (7,), dtype=torch.float32) for _ in range(3))
+    expected = list(follow(*begin(torch.optim.Muon, theirs[:1], adjust_lr_fn="match_rms_adamw"), range(8)))
+    list(follow(*begin(torch.optim.AdamW, theirs[1:], betas=(0.9, 0.95)), range(8)))
+
+    first = begin(Muon, ours, coefficients="classic")
+    seen = list(follow(*first, range(4)))
+    torch.save([part.state_dict() for part in first], file := io.BytesIO())
+    resumed = begin(Muon, ours)
+    for part, state in zip(resumed, torch.load(io.BytesIO(file.getvalue()), weights_only=False), strict=True):
+        part.load_state_dict(state)
+    assert [*seen, *follow(*resumed, range(4, 8))] == expected
+    assert (ours[0] - theirs[0]).norm() < 0.03 * (theirs[0] - start[0]).norm()  # theirs iterates in bf16
+    assert_close(ours[1], theirs[1])
+
+
+def test_a_group_has_its_own_betas_or_the_optimizers_even_in_a_copy():
+    optimizer = copy.deepcopy(Muon([{"params": parameters((3,)), "betas": (0.1, 0.2)}], betas=(0.3, 0.4)))
+    optimizer.add_param_group({"params": parameters((4,))})
+    assert [group["betas"] for group in optimizer.param_groups] == [(0.1, 0.2), (0.3, 0.4)]
 
 
 def test_trains_an_ordinary_network_through_a_closure():
