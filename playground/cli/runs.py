@@ -5,6 +5,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
+import typer
+
 from playground.cli.common import Json, Overrides, argument, option, output, table
 from playground.common.errors import InputError
 
@@ -57,12 +59,13 @@ def report(folder: Annotated[Path, argument("DIR", "A run folder.")], as_json: J
 
 
 def tokenize(
-    sources: Annotated[list[str], argument("SOURCE", "Text, .jsonl or .parquet files, folders, or hf:NAME[:CONFIG].")],
+    sources: Annotated[list[str], argument("SOURCE", "Files of text or of rows, folders, or hf:NAME[:CONFIG].")],
     out: Annotated[Path, option("DIR", "A new folder for the shards and their tokenizer.")],
     tokenizer: Annotated[str | None, option("MODEL", "Use the tokenizer of this MODEL, or of these shards.")] = None,
     vocab_size: Annotated[int, option("N", "Otherwise, train one this large. 0 suits the toy model.", min=0)] = 0,
     field: Annotated[str, option("NAME", "The column that holds the text.")] = "text",
     as_json: Json = False,
+    raw: Annotated[bool, typer.Option("--raw", help="Read all but .jsonl and .parquet as plain text.")] = False,
 ) -> None:
     """Turn a corpus into token shards, for pretrain.corpus."""
     with output(as_json) as show:
@@ -73,7 +76,7 @@ def tokenize(
         if not tokenizer and 0 < vocab_size < SMALLEST_VOCABULARY:
             raise InputError(f"--vocab-size: the bytes and special tokens alone need {SMALLEST_VOCABULARY}. Raise it.")
         chosen = load_tokenizer(tokenizer) if tokenizer else vocab_size or Config().model.vocab_size
-        counts = shards.tokenize(sources, out, chosen, field).tokens
+        counts = shards.tokenize(sources, out, chosen, field, raw=raw).tokens
         result = {"tokens": sum(counts), "shards": len(counts), "out": str(out)}
         show(result, f"Wrote {sum(counts):,} tokens to {out}.")
 

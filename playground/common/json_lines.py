@@ -1,6 +1,7 @@
 """Reading JSON Lines that people wrote: task files, benchmarks and corpora."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,6 +10,8 @@ from typing import Any, TextIO
 
 from playground.common import limits
 from playground.common.errors import InputError
+
+BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 
 
 def numbered_lines(text: TextIO, path: str | Path) -> Iterator[tuple[int, str]]:
@@ -20,6 +23,38 @@ def numbered_lines(text: TextIO, path: str | Path) -> Iterator[tuple[int, str]]:
             raise InputError(f"{path}, line {number}: {problem}. Write one JSON object per line.")
         if line := line.strip().removeprefix("\ufeff"):  # joined files keep their byte-order marks
             yield number, line
+
+
+def numbered_values(text: TextIO, path: str | Path, only: str | None = None) -> Iterator[tuple[int, Any]]:
+    """The items of a JSON list, or values that follow one another, each with the number of its first line.
+
+    Only one is held at a time. `only` is as in `parse_object`.
+    """
+    decoder = json.JSONDecoder(object_pairs_hook=partial(without_repeats, only=only))
+    held = text.read(limits.MB)
+    is_list = held.lstrip().startswith("[")
+    held, at, number = held.replace("[", " ", is_list), 0, 1
+    while True:
+        start = gap.end() if (gap := BETWEEN_VALUES.match(held, at)) else at
+        number += held.count("\n", at, start)
+        try:
+            value, at = decoder.raw_decode(held, start)
+        except json.JSONDecodeError as error:
+            held, at = held[start:], 0
+            is_too_long = len(held) > limits.LINE_MB * limits.MB
+            if not is_too_long and (more := text.read(max(len(held), limits.MB))):
+                held += more
+                continue
+            if held.rstrip() == "]" * is_list:
+                return
+            number += held.count("\n", 0, error.pos - start)
+            problem = f"not valid JSON ({error.msg.removesuffix(' at')})"
+            problem += f", or a value over the limit of {limits.LINE_MB} MB" * is_too_long
+            raise InputError(f"{path}, line {number}: {problem}. Write one object per line, or one list.") from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path}, line {number}: {error}.") from None
+        yield number, value
+        number += held.count("\n", start, at)
 
 
 def tidied(text: str) -> str:

@@ -1,12 +1,15 @@
 """The corpus of a run: one or more weighted parts, each split into training and validation tokens."""
 
 import json
+import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Self
 
 from transformers import PreTrainedTokenizerBase
 
@@ -15,7 +18,12 @@ from playground.config.schema import Config, CorpusPart
 from playground.data.corpus.shards import INDEX, Tokens, encode, open_shards, spill
 from playground.data.corpus.sources import Piece, in_parts, read_pieces
 from playground.data.generator import default_text
+from playground.runs.checkpoint import read_state
+from playground.runs.fingerprint import content_hash
+from playground.runs.folder import RunFolder
 from playground.runs.models import read_tokenizer
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -77,14 +85,26 @@ class Shards:
 class Corpus:
     """Opens every part at once, so that a fault in one shows before any training."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, raw: bool = False) -> None:
         self.settings = settings = config.pretrain
         self.parts: list[tuple[str, float, Text | Shards]] = []
         if settings.corpus is None:
             text = Text(map(Piece, default_text(config)), settings.val_fraction)
             self.parts.append(("the generator's text", 1.0, text))
         for part in [CorpusPart(path=settings.corpus)] if isinstance(settings.corpus, Path) else settings.corpus or []:
-            self.parts.append((str(part.path), part.weight, _open(part.path, settings.val_fraction)))
+            self.parts.append((str(part.path), part.weight, _open(part.path, settings.val_fraction, raw)))
+
+    @classmethod
+    def for_run(cls, config: Config, out: str | Path) -> Self:
+        """The corpus as the run in `out` reads it. One that began on JSON or a table as raw text goes on that way."""
+        stored = _stored_hash(RunFolder(out)) if config.pretrain.corpus else None
+        for raw in (False, True) if stored else ():
+            with suppress(InputError):
+                if content_hash((corpus := cls(config, raw)).content()) == stored:
+                    if raw:
+                        log.warning("This run began on its corpus as raw text, and goes on so. A new one reads rows.")
+                    return corpus
+        return cls(config)
 
     @property
     def tokenizer(self) -> PreTrainedTokenizerBase | None:
@@ -108,9 +128,16 @@ class Corpus:
         return splits
 
 
-def _open(path: Path, val_fraction: float) -> Text | Shards:
+def _stored_hash(folder: RunFolder) -> str | None:
+    for checkpoint in folder.saved():
+        with suppress(InputError):  # it is damaged
+            return next(iter(read_state(checkpoint).fingerprints.values()), {}).get("pretrain.corpus")
+    return None
+
+
+def _open(path: Path, val_fraction: float, raw: bool) -> Text | Shards:
     if (path / INDEX).is_file():
         return Shards(path, val_fraction)
     if str(path).startswith("hf:"):
         raise InputError(f"{path}: run `playground tokenize` on a hub data set first, and train on its shards.")
-    return Text(partial(read_pieces, path), val_fraction)
+    return Text(partial(read_pieces, path, raw=raw), val_fraction)

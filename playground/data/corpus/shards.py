@@ -84,16 +84,17 @@ def tokenize(
     tokenizer: PreTrainedTokenizerBase | int,
     field: str = "text",
     shard_tokens: int = SHARD_TOKENS,
+    raw: bool = False,
 ) -> Index:
     """Stream `sources` into shards in the folder `out`. A number for `tokenizer` trains a new one of that size."""
     out = Path(out).resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already exists. Choose a new or empty folder for --out.")
     for source in sources:  # find a mistyped source now, not hours in
-        if not list(islice(read_pieces(source, field), 1)):
+        if not list(islice(read_pieces(source, field, raw), 1)):
             raise InputError(f"{source}: this corpus holds no text.")
     if isinstance(tokenizer, int):
-        samples = (_take(read_pieces(source, field), TOKENIZER_CHARACTERS // len(sources)) for source in sources)
+        samples = (_take(read_pieces(source, field, raw), TOKENIZER_CHARACTERS // len(sources)) for source in sources)
         tokenizer = train_tokenizer([part.text for part in in_parts(chain.from_iterable(samples))], tokenizer)
 
     partial = out.with_name(f".{out.name}.partial")  # the folder counts once it is renamed
@@ -102,7 +103,7 @@ def tokenize(
         tokenizer.save_pretrained(partial)
     index = Index(dtype="<u2" if len(tokenizer) <= 2**16 else "<u4", tokens=[0], sha256="")
     digest = hashlib.sha256()
-    for ids in encode(chain.from_iterable(read_pieces(source, field) for source in sources), tokenizer):
+    for ids in encode(chain.from_iterable(read_pieces(source, field, raw) for source in sources), tokenizer):
         if index.tokens[-1] >= shard_tokens:
             index.tokens.append(0)
         with writing(out), _shard(partial, len(index.tokens) - 1).open("ab") as shard:

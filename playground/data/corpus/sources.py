@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from playground.common.errors import InputError
-from playground.common.files import open_binary, open_text
-from playground.common.json_lines import blaming, numbered_lines, parse_object
+from playground.common.files import as_text
+from playground.data.corpus.forms import WHAT, Rows, open_unpacked, optional, read_rows
 
 PIECE_CHARACTERS = 2**20
 PART_CHARACTERS = 2**13  # a tokenizer needs some 200 bytes for each character of a text, and keeps much of that
 SEAM = re.compile(r"\S\n(?=[A-Za-z])")
-WHAT = "corpus"
+BOOKKEEPING = {"dataset_dict.json", "dataset_info.json", "dataset_infos.json", "state.json"}  # that of `datasets`
 
 
 class Piece(NamedTuple):
@@ -22,25 +21,21 @@ class Piece(NamedTuple):
     """Whether it goes on with the document of the piece before."""
 
 
-def read_pieces(source: str | Path, field: str = "text") -> Iterator[Piece]:
-    """A text file is one document, and so is `field` of each row of JSON Lines, Parquet or "hf:NAME[:CONFIG]".
+def read_pieces(source: str | Path, field: str = "text", raw: bool = False) -> Iterator[Piece]:
+    """A text file is one document, and so is `field` of each row of JSON, a table or "hf:NAME[:CONFIG]".
 
-    A folder gives every file under it that is not hidden, in order of path.
+    A folder gives every file under it that is not hidden, in order of path. If `raw`, every file but .jsonl and
+    .parquet is taken for text, as source code is.
     """
     if hub := re.fullmatch(r"hf:([^:]+)(?::(.+))?", str(source)):
-        yield from _rows(_hub_rows(*hub.groups()), field, f"{source}, row")
+        yield from _documents(_hub_rows(*hub.groups()), source, field)
     elif (path := Path(source)).is_dir():
         for file in sorted(path.rglob("*")):
-            if file.is_file() and not any(part.startswith(".") for part in file.relative_to(path).parts):
-                yield from read_pieces(file, field)
-    elif path.suffix.lower() == ".parquet":
-        yield from _rows(_parquet_rows(path), field, f"{path}, row")
-    elif path.suffix.lower() == ".jsonl":
-        yield from _rows(_json_rows(path, field), field, f"{path}, line")
+            is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
+            if file.is_file() and not is_hidden and (raw or file.name not in BOOKKEEPING):
+                yield from _file_pieces(file, field, raw)
     else:
-        with open_text(path, WHAT, max_mb=None) as text:
-            pieces = iter(lambda: text.read(PIECE_CHARACTERS) + text.readline(PIECE_CHARACTERS), "")
-            yield from (Piece(piece, continues=index > 0) for index, piece in enumerate(pieces))
+        yield from _file_pieces(path, field, raw)
 
 
 def in_parts(pieces: Iterable[Piece]) -> Iterator[Piece]:
@@ -53,46 +48,32 @@ def in_parts(pieces: Iterable[Piece]) -> Iterator[Piece]:
         yield Piece(text[start:], continues)
 
 
-def _rows(rows: Iterable[tuple[int, Any]], field: str, place: str) -> Iterator[Piece]:
-    for number, row in rows:
-        if not (isinstance(row, dict) and isinstance(row.get(field), str)):
-            has = f" It has {', '.join(map(repr, row))}." if isinstance(row, dict) and row else ""
-            cure = (
-                "Fill or remove it." if isinstance(row, dict) and field in row else "`tokenize --field` names another."
-            )
-            raise InputError(f"{place} {number}: there is no text under {field!r}.{has} {cure}")
+def _file_pieces(path: Path, field: str, raw: bool) -> Iterator[Piece]:
+    with open_unpacked(path) as file:
+        if rows := read_rows(file, path, field, raw):
+            yield from _documents(rows, path, field)
+            return
+        with as_text(file, path, WHAT) as text:
+            pieces = iter(lambda: text.read(PIECE_CHARACTERS) + text.readline(PIECE_CHARACTERS), "")
+            yield from (Piece(piece, continues=index > 0) for index, piece in enumerate(pieces))
+
+
+def _documents(rows: Rows, source: str | Path, field: str) -> Iterator[Piece]:
+    for place, row in rows:
+        keys = list(row) if isinstance(row, dict) else []
+        if field not in keys or not isinstance(row[field], str):
+            has = f" It has {', '.join(map(repr, keys)):.300}." if keys else ""
+            other = "`tokenize --field` names another, and `tokenize --raw` reads source files as plain text"
+            cure = "Fill or remove it" if field in keys else other
+            raise InputError(f"{source}, {place}: there is no text under {field!r}.{has} {cure}.")
         if text := row[field].encode(errors="replace").decode():  # JSON can hold half a character
             yield Piece(text)
 
 
-def _json_rows(path: Path, field: str) -> Iterator[tuple[int, Any]]:
-    with open_text(path, WHAT, max_mb=None) as text:
-        for number, line in numbered_lines(text, path):
-            with blaming(path, number):
-                row = parse_object(line, only=field)
-            yield number, row
-
-
-def _parquet_rows(path: Path) -> Iterator[tuple[int, Any]]:
-    parquet = _optional("pyarrow.parquet")
-    with open_binary(path, WHAT, max_mb=None) as file:
-        try:
-            batches = parquet.ParquetFile(file).iter_batches(batch_size=1024)
-            yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
-        except (OSError, ValueError) as error:
-            raise InputError(f"{path}: cannot read this as Parquet: {error}") from None
-
-
-def _hub_rows(name: str, config: str | None) -> Iterator[tuple[int, Any]]:
-    datasets = _optional("datasets")
+def _hub_rows(name: str, config: str | None) -> Rows:
+    datasets = optional("datasets")
     try:
-        yield from enumerate(datasets.load_dataset(name, config, split="train", streaming=True), 1)
+        for number, row in enumerate(datasets.load_dataset(name, config, split="train", streaming=True), 1):
+            yield f"row {number}", row
     except (OSError, ValueError) as error:
         raise InputError(f"hf:{name}: cannot stream the train split of this data set: {error}") from None
-
-
-def _optional(module: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError:
-        raise InputError(f"This source needs {module}. Install the `data` extra: pip install '.[data]'.") from None
