@@ -12,6 +12,7 @@ from playground.cli.models import evaluate
 from playground.cli.runs import experiments, plan, report, run, tokenize
 from playground.cli.tasks import app as tasks_app
 from playground.cli.tasks import grade  # noqa: F401
+from playground.common.launcher import end_with_launcher
 from playground.common.terminal import LogHandler
 
 app = typer.Typer(
@@ -30,6 +31,7 @@ app.add_typer(tasks_app, name="tasks")
 
 
 def main() -> None:
+    end_with_launcher()
     logger = logging.getLogger("playground")
     logger.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
     logger.handlers = [LogHandler()]

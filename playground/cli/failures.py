@@ -5,15 +5,19 @@ import os
 import re
 import signal
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from playground.common.errors import InputError, Stopped
+from playground.common.launcher import tell_launcher
+from playground.common.memory import explain_out_of_memory
 from playground.common.terminal import printable
 
 FAILED, BAD_INPUT, INTERRUPTED, STOPPED = 1, 2, 128 + signal.SIGINT, 128 + signal.SIGTERM
 LOST_RANK = re.compile("Connection (closed|reset)|Broken pipe|remote process exited")
+RANK_DIED = "another rank has died. Launch the run again to resume from its last checkpoint."
 
 
 @contextmanager
@@ -24,12 +28,16 @@ def plain_failures() -> Iterator[None]:
     except BaseException as error:
         if ending := _ending(error):
             _exit(*ending)
+        if isinstance(error, Exception):
+            tell_launcher(traceback.format_exc().rstrip())
         raise
 
 
 def _ending(error: BaseException) -> tuple[int, str] | None:
     if _follows_interrupt(error):
         return INTERRUPTED, ""
+    if advice := explain_out_of_memory(error):
+        return FAILED, advice
     match error:
         case Stopped():
             return STOPPED, ""
@@ -45,7 +53,7 @@ def _ending(error: BaseException) -> tuple[int, str] | None:
             cure = "Check the free space in TMPDIR, the free memory and the limit on processes, and run it again"
             return BAD_INPUT, f"{error}. This is the grader's failure, so it was not scored. {cure}."
         case RuntimeError() if LOST_RANK.search(str(error)):
-            return FAILED, "another rank has died. Launch the run again to resume from its last checkpoint."
+            return FAILED, RANK_DIED
     return None
 
 
@@ -71,7 +79,9 @@ def _explain(error: OSError) -> str:
 
 
 def _exit(status: int, message: str) -> NoReturn:
-    sys.stderr.write(message and printable(f"Error: {message}") + "\n")  # in one piece, since ranks share the terminal
+    line = message and printable(f"Error: {message}")
+    tell_launcher(line or "The run was asked to stop.", is_bad_input=status == BAD_INPUT, is_cause=message != RANK_DIED)
+    sys.stderr.write(line and f"{line}\n")  # in one piece, since ranks share the terminal
     if "WORLD_SIZE" in os.environ:  # a tidy exit would wait for ranks that may be stuck in a collective
         sys.stderr.flush()
         os._exit(status)

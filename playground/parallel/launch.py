@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Sequence
 from datetime import timedelta
@@ -18,6 +17,7 @@ import torch
 import torch.distributed as dist
 
 from playground.common.errors import InputError
+from playground.common.launcher import CALLER, ERROR_FILE, end_with_launcher, first_failure
 from playground.config import Config, dump_config
 
 RIVAL_SHARDERS = {"FSDP": "FSDP", "DEEPSPEED": "DeepSpeed", "MEGATRON_LM": "Megatron-LM"}
@@ -53,8 +53,7 @@ def join(ranks: int, timeout: timedelta) -> torch.device:
             )
         torch.cuda.set_device(device)
     if ranks > 1 and not dist.is_initialized():
-        if dist.is_torchelastic_launched():
-            threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
+        end_with_launcher()
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=timeout)
         atexit.register(_leave)
     return device
@@ -65,7 +64,7 @@ def accelerate_command(processes: int, arguments: Sequence[str | Path]) -> list[
     options = [f"--num_processes={processes}", "--num_machines=1", "--mixed_precision=no", "--dynamo_backend=no"]
     if processes > 1:
         options += ["--multi_gpu", f"--main_process_port={free_port()}"]
-    return [sys.executable, "-m", "accelerate.commands.launch", *options, *map(str, arguments)]
+    return [sys.executable, "-m", "accelerate.commands.launch", "--quiet", *options, *map(str, arguments)]
 
 
 def launch(config: Config, out: str | Path, processes: int) -> dict[str, Any]:
@@ -73,11 +72,12 @@ def launch(config: Config, out: str | Path, processes: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "config.yaml"
         path.write_text(dump_config(config), encoding="utf-8")
-        command = accelerate_command(processes, ["-m", "playground", "run", path, "--out", out])
-        result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode:
-        errors = [line for line in result.stderr.splitlines() if line.startswith("Error: ")]
-        raise RuntimeError(errors[0] if errors else f"The launch failed:\n{result.stderr}")
+        arguments = [f"--log_dir={scratch}", "-m", "playground", "run", str(path), "--out", str(out)]
+        environment = os.environ | {CALLER: str(os.getpid()), ERROR_FILE: f"{scratch}/error.json"}
+        command = accelerate_command(processes, arguments)
+        result = subprocess.run(command, capture_output=True, errors="replace", env=environment)
+        if result.returncode:
+            raise first_failure(Path(scratch)) or RuntimeError(f"The launch failed:\n{result.stderr}")
     return json.loads((Path(out) / "summary.json").read_text(encoding="utf-8"))
 
 
@@ -86,13 +86,6 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
-
-
-def _end_with(launcher: int) -> None:
-    """A launcher that is killed cannot stop its ranks, which would train on unseen and keep the run folder locked."""
-    while os.getppid() == launcher:
-        time.sleep(0.5)
-    os._exit(1)
 
 
 def _leave() -> None:

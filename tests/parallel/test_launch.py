@@ -11,12 +11,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from playground import InputError, load_config, load_model, run
+from playground import InputError, launch, load_config, load_model, run
 from playground.parallel import World
 from playground.parallel.launch import accelerate_command, free_port
 from playground.runs.folder import RunFolder
 
-from ..faults.outcome import assert_all_end
+from ..runs.outcome import assert_all_end
 
 SHORT = ["warm_start.steps=4", "rl.steps=2", "eval.count=6", "eval.every=0", "agent.max_episode_tokens=12"]
 SHORT += ["checkpoint.every=2", "checkpoint.keep=9", "model.hidden=32"]
@@ -79,8 +79,13 @@ def test_it_resumes_on_two_machines(eight_ranks, smoke, tmp_path, experiments):
     folder = RunFolder(shutil.copytree(eight_ranks.path, tmp_path / "run"))
     for checkpoint in folder.saved()[3:]:  # that leaves step 6 of pretraining's 8
         shutil.rmtree(checkpoint)
-    launch = [sys.executable, "-m", "accelerate.commands.launch", f"--config_file={experiments}/accelerate/nodes.yaml"]
-    launch += [
+    launcher = [
+        sys.executable,
+        "-m",
+        "accelerate.commands.launch",
+        f"--config_file={experiments}/accelerate/nodes.yaml",
+    ]
+    launcher += [
         "--num_machines=2",
         "--num_processes=2",
         "--main_process_ip=127.0.0.1",
@@ -88,7 +93,7 @@ def test_it_resumes_on_two_machines(eight_ranks, smoke, tmp_path, experiments):
     ]
     arguments = ["-m", "playground", "run", smoke, *SHORT, "parallel.dense_shard=2", "parallel.expert_shard=2"]
     machines = [
-        subprocess.Popen([*launch, f"--machine_rank={rank}", *arguments, "--out", folder.path]) for rank in (0, 1)
+        subprocess.Popen([*launcher, f"--machine_rank={rank}", *arguments, "--out", folder.path]) for rank in (0, 1)
     ]
     assert [machine.wait(600) for machine in machines] == [0, 0]
     assert_alike(folder, eight_ranks, ranks=2)
@@ -208,13 +213,29 @@ def test_an_error_on_one_rank_ends_the_job(smoke, tmp_path):
     command = accelerate_command(2, [script, "run", smoke, *ENDLESS, "--out", tmp_path / "run"])
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode != 0
-    assert "ZeroDivisionError" in result.stderr
+    assert "ZeroDivisionError" in result.stderr.partition("Root Cause")[2]
+
+
+def test_the_launchers_report_ends_with_our_message(tmp_path):
+    command = accelerate_command(2, ["-m", "playground", "run", "rl.stepz=1", "--out", tmp_path])
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    *_, last, border = result.stderr.splitlines()
+    assert (result.returncode, set(border), "Traceback" in result.stderr) == (1, {"="}, False)
+    assert "Error: " in last and last.endswith("Did you mean rl.steps?")
+
+
+def test_launch_raises_what_the_ranks_refused(smoke, tmp_path):
+    config = load_config(smoke)
+    config = config.model_copy(update={"rl": config.rl.model_copy(update={"steps": -1})})  # refused before torch loads
+    with pytest.raises(InputError, match=r"rl\.steps") as refused:
+        launch(config, tmp_path, 2)
+    assert isinstance(refused.value, RuntimeError) and "local_rank" not in str(refused.value)
 
 
 def test_a_launch_on_fewer_ranks_than_asked_for_is_an_error(smoke, tmp_path):
-    launch = [sys.executable, "-m", "accelerate.commands.launch", "--cpu", "--num_processes=8"]
+    launcher = [sys.executable, "-m", "accelerate.commands.launch", "--cpu", "--num_processes=8"]
     result = subprocess.run(
-        [*launch, "-m", "playground", "run", smoke, "--out", tmp_path], capture_output=True, text=True
+        [*launcher, "-m", "playground", "run", smoke, "--out", tmp_path], capture_output=True, text=True
     )
     assert result.returncode != 0
     assert "has started just one" in result.stderr
