@@ -80,8 +80,8 @@ def _explain(error: OSError) -> str:
 
 def _exit(status: int, message: str) -> NoReturn:
     line = message and printable(f"Error: {message}")
-    tell_launcher(line or "The run was asked to stop.", is_bad_input=status == BAD_INPUT, is_cause=message != RANK_DIED)
     sys.stderr.write(line and f"{line}\n")  # in one piece, since ranks share the terminal
+    tell_launcher(line or "The run was asked to stop.", is_bad_input=status == BAD_INPUT, is_cause=message != RANK_DIED)
     if "WORLD_SIZE" in os.environ:  # a tidy exit would wait for ranks that may be stuck in a collective
         sys.stderr.flush()
         os._exit(status)
