@@ -63,9 +63,9 @@ class RemoteConfig(Section):
     concurrency: Size = 4
     """Episodes that are played at once."""
     timeout: Positive = 300.0
-    """Seconds to wait for a reply."""
+    """Seconds to wait for the whole of a reply. Each retry has as many again."""
     retries: Count = 5
-    """Of a request that times out, is rate-limited, meets a server error or gets an empty reply."""
+    """Of a request that times out, is rate-limited, meets a server error, or gets an empty or broken reply."""
 
     @model_validator(mode="before")
     @classmethod

@@ -13,7 +13,8 @@ from playground.tasks import Task
 class Mock(ThreadingHTTPServer):
     """An endpoint on loopback. Like a real one, it refuses a conversation whose calls and results do not pair up.
 
-    A reply is text, a list of (tool, arguments), a whole body as a dict, or (status, body, headers).
+    A reply is text, a list of (tool, arguments), a whole body as a dict, or (status, body, headers). It may also be a
+    function, which is given the connection and writes the whole response.
     """
 
     daemon_threads = True
@@ -43,6 +44,8 @@ class Mock(ThreadingHTTPServer):
         if problem := malformed(request["messages"]):
             return 400, {"error": {"message": problem}}, {}
         reply = self.answer(request)
+        if callable(reply):
+            return reply
         if isinstance(reply, tuple | dict):
             return reply if isinstance(reply, tuple) else (200, reply, {})
         message = {"role": "assistant", "content": reply if isinstance(reply, str) else None}
@@ -75,7 +78,10 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         self.server.keys.append(self.headers["Authorization"])
         self.server.times.append(time.monotonic())
-        status, body, headers = self.server.respond(request)
+        if callable(response := self.server.respond(request)):
+            response(self.wfile)
+            return
+        status, body, headers = response
         data = (body if isinstance(body, str) else json.dumps(body)).encode()
         self.send_response(status)
         for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **headers}.items():

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 import openai
 
 from playground.agent.remote.calls import Answer, Message
+from playground.agent.remote.deadline import DeadlineClient
+from playground.agent.remote.refusals import INVALID, TURN_CAP, Body, Negotiator, says_too_long
 from playground.common.errors import InputError
 from playground.common.seeds import seed_at
 from playground.common.terminal import printable
@@ -20,13 +22,6 @@ log = logging.getLogger(__name__)
 
 PATIENCE = 8  # failed requests in a row, each with all its retries, after which the endpoint counts as down
 DUMMY_KEY = re.compile(r".{,7}|[A-Za-z_-]{,19}")  # such as "EMPTY" or "placeholder", which may well be in the code
-TURN_CAP = re.compile(r"max_(new_|completion_|output_)?tokens")
-TOO_LONG = re.compile(
-    r"context[ _-]?(length|window|size)|max.model.len|(prompt|input) is too long|too many (input )?tokens"
-    r"|max(imum)? (prompt length|number of tokens)|max_(new_|completion_)?tokens\W* (is too large|must be <)",
-    re.IGNORECASE,
-)
-OPTIONAL = ("seed", "tool_choice", "temperature", "max_tokens")  # some servers refuse each of these
 T = TypeVar("T")
 
 
@@ -37,6 +32,8 @@ class Question:
     max_tokens: int
     wants_note: bool
     turn: int
+    size: int = 0
+    """About how many tokens the messages and tools have."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ class ErrorInBody(openai.APIStatusError):
 
     @property
     def may_pass(self) -> bool:
-        return self.status_code == 429 or not (400 <= self.status_code < 500 or TOO_LONG.search(str(self.body)))
+        return self.status_code == 429 or not (400 <= self.status_code < 500 or says_too_long(self))
 
 
 class Endpoint:
@@ -67,31 +64,34 @@ class Endpoint:
                 "remote.url is not set. Give the endpoint's address, as in --url http://localhost:8000/v1."
             )
         self.model, self.config, self._key = model, config, _read_key(config.key_variable)
+        self._http = DeadlineClient(config.timeout)
         self.client = openai.OpenAI(
             base_url=config.url,
             api_key=self._key or "none",
             timeout=config.timeout,
             max_retries=config.retries,
             on_retry=_log_retry,
+            http_client=self._http,
         )
         self.has_answered, self.failures_in_a_row = False, 0
         self.down: Failure | None = None
-        self._refused: set[str] = set()
+        self._negotiator = Negotiator(self._complete, self._warn_once)
         self._warnings: set[str] = set()
 
     def ask(self, question: Question, temperature: float, seed: int) -> Answer | Failure:
         if self.down:
             return self.down
         for attempt in range(self.config.retries + 1):
+            body = _request(question, temperature, seed_at(seed, question.turn, attempt) % 2**31)
             try:
-                reply = self._complete(question, temperature, seed_at(seed, question.turn, attempt) % 2**31)
+                reply = self._negotiator.send(body)
             except openai.APIError as error:
                 if isinstance(error, ErrorInBody) and error.may_pass and attempt < self.config.retries:
                     delay = min(2**attempt, 16) / 2
                     log.info("The endpoint failed (%s). Trying again in %.1f s.", self._quote(error), delay)
                     time.sleep(delay)
                     continue
-                return self._explain(error)
+                return self._overflow(error, body, question.size) or self._explain(error)
             if reply and (reply.was_cut or not reply.is_empty):
                 break
         # Tokens that were counted were written, so then it is the model that has nothing to say.
@@ -99,6 +99,8 @@ class Endpoint:
             return self._fail("gave only empty replies" if reply else "gave no chat completion. Check remote.url")
         if reply.usage.prompt_tokens is None or reply.usage.completion_tokens is None:
             self._warn_once("The endpoint reports no usage, so tokens and costs are estimated from the text's length.")
+        if (reply.usage.completion_tokens or 0) > question.max_tokens + 1:  # some count the stop token on top
+            self._warn_once("The endpoint writes more than it is allowed to, so agent.max_turn_tokens is no true cap.")
         self.has_answered, self.failures_in_a_row = True, 0
         return reply
 
@@ -106,39 +108,36 @@ class Endpoint:
         """Text or JSON data, fit to be shown or saved. Never for what is to be executed."""
         return data if DUMMY_KEY.fullmatch(self._key) else _struck(data, self._key)
 
-    def _complete(self, question: Question, temperature: float, seed: int) -> Answer | None:
+    def _complete(self, body: Body) -> Answer | None:
         """None if what comes back is not a chat completion."""
-        refused = frozenset(self._refused)
-        options: dict[str, Any] = {"temperature": temperature, "seed": seed, "max_tokens": question.max_tokens}
-        if question.tools:
-            options |= {"tools": question.tools} | ({"tool_choice": "none"} if question.wants_note else {})
-        if "max_tokens" in refused:
-            options["max_completion_tokens"] = question.max_tokens
-        options = {name: value for name, value in options.items() if name not in refused}
-        messages = _plain(question.messages)
+        response = self.client.chat.completions.with_raw_response.create(model=self.model, **body)
         try:
-            response = self.client.chat.completions.with_raw_response.create(
-                model=self.model, messages=messages, **options
-            )
-        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-            name = next((name for name in OPTIONAL if name in options and _refuses(str(error.body), name)), None)
-            if name is None:
-                raise
-            self._refused.add(name)
-            if name == "temperature":
-                self._warn_once("The endpoint refuses a temperature, so even greedy episodes use its own.")
-            return self._complete(question, temperature, seed)
-        try:
-            body = _plain(json.loads(response.text))
-            if isinstance(body, dict) and body.get("error") and not body.get("choices"):
-                raise ErrorInBody(response.http_response, body["error"])
-            return Answer.read(body)
+            reply = _plain(json.loads(response.text))
+            if isinstance(reply, dict) and reply.get("error") and not reply.get("choices"):
+                raise ErrorInBody(response.http_response, reply["error"])
+            answer = Answer.read(reply)
         except (ValueError, RecursionError):
             return None
+        if answer.error:
+            self.has_answered = True
+            raise ErrorInBody(response.http_response, answer.error)
+        return answer
+
+    def _overflow(self, error: openai.APIError, body: Body, tokens: int) -> Failure | None:
+        """The failure, if it is that the context is too long."""
+        if not isinstance(error, openai.APIStatusError) or error.status_code == 401:
+            return None
+        if not (says_too_long(error) or (error.status_code in INVALID and self._negotiator.is_too_long(body, tokens))):
+            return None
+        said = self._quote(error)
+        cure = "Lower that, or agent.max_turn_tokens" if TURN_CAP.search(str(error.body)) else "Lower that"
+        self._warn_once(f"The endpoint's context is smaller than agent.context. {cure}. It said: {said}")
+        return Failure(said, is_too_long=True)
 
     def _explain(self, error: openai.APIError) -> Failure:
         variable = self.config.key_variable
         if isinstance(error, openai.APITimeoutError):
+            self.has_answered |= self._http.was_served
             return self._fail(f"did not reply within {self.config.timeout:g} s. Raise remote.timeout")
         if not isinstance(error, openai.APIStatusError):
             return self._fail("cannot be reached. Check remote.url, and that the server runs", not self.has_answered)
@@ -146,18 +145,13 @@ class Endpoint:
         if status == 401:  # its own words often hold a part of the key
             problem = f"refused the key in {variable}" if self._key else f"needs a key, and {variable} is not set"
             return self._fail(f"{problem} (401). Put a valid key in that variable", for_good=True)
-        is_about_turn = TURN_CAP.search(str(error.body))
-        if status != 429 and (status == 413 or TOO_LONG.search(str(error.body))):
-            cure = "Lower that, or agent.max_turn_tokens" if is_about_turn else "Lower that"
-            self._warn_once(f"The endpoint's context is smaller than agent.context. {cure}. It said: {said}")
-            return Failure(said, is_too_long=True)
         cures = {
             403: f"Check that the key in {variable} may use {self.model!r}",
             404: f"Check the model's name, {self.model!r}, and the URL, which usually ends in /v1",
             429: "Lower remote.concurrency, raise remote.retries, or check the account's quota",
         }
         cure = "Check the model's name. If the server takes no tools, set remote.native_tools=false"
-        cure = "Lower agent.max_turn_tokens" if is_about_turn else cure
+        cure = "Lower agent.max_turn_tokens" if TURN_CAP.search(str(error.body)) else cure
         cure = cures.get(status, cure if 400 <= status < 500 else "Check the model's name and the server's log")
         return self._fail(f"answered {status}: {said}. {cure}", for_good=status in (403, 404) and not self.has_answered)
 
@@ -189,9 +183,11 @@ def _read_key(variable: str) -> str:
     return key
 
 
-def _refuses(message: str, parameter: str) -> bool:
-    denial = r"unsupported|not support|unknown|unrecogni|unexpected|not permitted|not allowed|only the default"
-    return bool(re.search(rf"\b{parameter}\b", message) and re.search(denial, message, re.IGNORECASE))
+def _request(question: Question, temperature: float, seed: int) -> Body:
+    body = {"messages": _plain(question.messages), "temperature": temperature, "seed": seed}
+    if question.tools:
+        body |= {"tools": question.tools} | ({"tool_choice": "none"} if question.wants_note else {})
+    return body | {"max_tokens": question.max_tokens}
 
 
 def _struck(data: Any, key: str) -> Any:

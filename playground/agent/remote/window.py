@@ -4,13 +4,15 @@ import json
 import math
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from playground.agent.chat.signatures import tool_schema
 from playground.agent.episode import Ending, Episode, Fault, Segment, ToolCall, Turn
 from playground.agent.loop import Ended
-from playground.agent.remote.calls import IN_TEXT, Answer, Message
+from playground.agent.remote.calls import IN_TEXT, REASONING, Answer, Message
 from playground.agent.remote.endpoint import Failure, Question
+from playground.agent.remote.thinking import begins_in_thought
 from playground.agent.summarization import Stop, drop_oldest_turns
 from playground.agent.tools import Tool
 from playground.agent.window import CUT_MARK, ContextWindow
@@ -35,7 +37,7 @@ class RemoteWindow(ContextWindow[Question, Answer | Failure]):
         self.system = "\n\n".join(filter(None, [config.agent.system, described]))
         self.written: ToolCall | None = None  # the last turn's call
         self.waiting: deque[ToolCall] = deque()  # the last reply's calls that have not run yet
-        self.last_was_cut = False
+        self.last_was_cut = self.begins_in_thought = False
         episode.prompt = redact(episode.prompt)
         self.restart(episode.prompt)
 
@@ -81,9 +83,11 @@ class RemoteWindow(ContextWindow[Question, Answer | Failure]):
         if not self.waiting:
             answer = yield from self._ask(is_note)
             message, usage = self.redact(answer.as_message(len(turns))), answer.usage
-            text, read, written = message["content"], usage.prompt_tokens or self.size, usage.completion_tokens or 0
-            written = written or estimate(message)
-            self.correction += read - self.size
+            text, read = self.redact(answer.text), usage.prompt_tokens or self.size
+            written = usage.completion_tokens or estimate(message)
+            # Reasoning may come twice, or encrypted, but it has no more tokens than were written.
+            reasoning = sum(estimate(value) for name, value in message.items() if REASONING.search(name))
+            self.correction += read - self.size - max(reasoning - written, 0)
             self.exchanges.append([message])
             self.waiting, self.last_was_cut = deque([] if is_note else answer.calls), answer.was_cut
         turn = Turn(len(self.episode.segments) - 1, read, read + written, text, is_note=is_note)
@@ -114,9 +118,11 @@ class RemoteWindow(ContextWindow[Question, Answer | Failure]):
     def _ask(self, is_note: bool) -> Generator[Question, Answer | Failure, Answer]:
         while True:
             room = self.max_tokens(is_note)
-            reply = yield Question(_joined(self.messages), self.schemas, room, is_note, len(self.episode.turns))
+            turn = len(self.episode.turns)
+            reply = yield Question(_joined(self.messages), self.schemas, room, is_note, turn, self.size)
             if isinstance(reply, Answer):
-                return reply
+                self.begins_in_thought |= begins_in_thought(reply.said.text)
+                return replace(reply, begins_in_thought=self.begins_in_thought)
             if not reply.is_too_long:
                 self.episode.error = reply.reason
                 raise Ended("endpoint_error")

@@ -12,7 +12,6 @@ from playground.agent.remote.calls import calls_in
 from playground.agent.summarization import FULL_WORDING
 from playground.agent.window import CUT_MARK
 from playground.data.script import Script, Step
-from playground.evaluation.caps import default_caps
 from playground.evaluation.players import open_player
 
 KEY = "sk-test/0123456789abcdef"
@@ -23,15 +22,6 @@ SOON = {"retry-after-ms": 1}
 
 def error(status, message, headers=SOON):
     return status, {"error": {"message": message}}, headers
-
-
-@pytest.fixture
-def player(mock, toy_grader):
-    def opened(*overrides):
-        config = load_config(None, [*default_caps(None), f"remote.url={mock.url}", "remote.retries=1", *overrides])
-        return open_player("big", config, toy_grader)
-
-    return opened
 
 
 def test_several_calls_in_a_reply_run_in_order_and_tokens_are_the_servers(mock, player, task):
@@ -191,11 +181,12 @@ def test_a_server_with_less_context_than_we_thought(mock, player, task, overflow
     assert caplog.text.count("smaller than agent.context") == 1
 
 
-def test_caps(mock, player, task):
+def test_caps(mock, player, task, caplog):
     mock.says([READ, READ, READ])
     assert len(player("agent.max_turns=4").play([task])[0].turns) == 4
     (episode,) = player("agent.max_episode_tokens=15").play([task])
     assert (episode.ending, len(episode.turns), mock.requests[-1]["max_tokens"]) == ("token_limit", 6, 5)
+    assert "no true cap" in caplog.text  # the mock writes 10
     mock.says({"choices": [{"message": {"content": None}, "finish_reason": "length"}]})  # it was all spent on thinking
     assert player().play([task])[0].ending == "token_limit"
 
