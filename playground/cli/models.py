@@ -16,7 +16,9 @@ def evaluate(
     tasks: Annotated[Path | None, option("FILE", "A task file. Default: the run's held-out tasks.")] = None,
     as_json: Json = False,
     url: Url = None,
-    episodes: Annotated[Path | None, option("FILE", "Write every episode to this file.")] = None,
+    episodes: Annotated[
+        Path | None, option("FILE", "Write each episode here as it ends, and go on from those here.")
+    ] = None,
     training: Annotated[
         bool, typer.Option("--training", help="Play the tasks that are not held out, to collect demonstrations.")
     ] = False,

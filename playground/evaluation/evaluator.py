@@ -10,10 +10,12 @@ from typing import Any
 from playground.agent.episode import Episode
 from playground.agent.rollout import Agent
 from playground.common.seeds import seed_at
+from playground.config import Config
 from playground.config.evaluation import EvalConfig
 from playground.data.demonstrations import scripted_episode
 from playground.evaluation.estimates import interval_over_tasks, pass_at_k
-from playground.evaluation.players import LocalPlayer, Player
+from playground.evaluation.journal import Journal
+from playground.evaluation.players import LocalPlayer, Player, Round
 from playground.evaluation.scores import Estimate, Scores
 from playground.model.transformer import Transformer
 from playground.tasks import Task
@@ -76,22 +78,33 @@ class Evaluator:
         self.agent, self.world, self.tasks = agent, agent.world, agent.world.share(tasks)
         self.long_tasks = [task for task in self.tasks if is_long(task, agent)]
 
-    def evaluate(self, model: Transformer | Player) -> Evaluation:
+    def evaluate(self, model: Transformer | Player, journal: Journal | None = None) -> Evaluation:
         player = model if isinstance(model, Player) else LocalPlayer(self.agent, model)
         settings = self.agent.config.eval
-        sampled = self._play(player, self.tasks, 1.0, settings.samples)
-        greedy = self._play(player, self.tasks, 0.0) if settings.greedy else []
+        rounds = rounds_of(self.tasks, self.agent.config)
+        sampled, *more = [
+            self.world.gather(journal.play(player, each) if journal else player.play(*each)) for each in rounds
+        ]
+        greedy = more[0] if more else []
         return Evaluation(sampled, greedy, set(self.world.gather([task.id for task in self.long_tasks])), settings)
 
     def long_task_success(self, model: Transformer, overflow: str) -> float | None:
         """Greedy success on the long tasks under another value of `agent.overflow`."""
-        episodes = self._play(LocalPlayer(self.agent.with_limits(overflow=overflow), model), self.long_tasks, 0.0)
+        player = LocalPlayer(self.agent.with_limits(overflow=overflow), model)
+        episodes = self.world.gather(player.play(*_round(self.long_tasks, self.agent.config.seed, 0.0)))
         return mean([episode.solved for episode in episodes])
 
-    def _play(self, player: Player, tasks: Sequence[Task], temperature: float, samples: int = 1) -> list[Episode]:
-        numbers = [(), *((number,) for number in range(1, samples))]  # more samples leave the first as it was
-        seeds = [seed_at(self.agent.config.seed, "eval", task.id, *number) for number in numbers for task in tasks]
-        return self.world.gather(player.play([*tasks] * samples, temperature, seeds))
+
+def rounds_of(tasks: Sequence[Task], config: Config) -> list[Round]:
+    """What an evaluation plays: the samples, and then perhaps the greedy episodes."""
+    sampled = _round(tasks, config.seed, 1.0, config.eval.samples)
+    return [sampled, _round(tasks, config.seed, 0.0)] if config.eval.greedy else [sampled]
+
+
+def _round(tasks: Sequence[Task], seed: int, temperature: float, samples: int = 1) -> Round:
+    numbers = [(), *((number,) for number in range(1, samples))]  # more samples leave the first as it was
+    seeds = [seed_at(seed, "eval", task.id, *number) for number in numbers for task in tasks]
+    return Round([*tasks] * samples, temperature, seeds)
 
 
 def _pass_rates(outcomes: list[list[bool]]) -> dict[str, Estimate]:

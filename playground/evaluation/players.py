@@ -4,11 +4,13 @@ A `Policy` writes one turn, an `Engine` writes turns for many episodes at once, 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from threading import Event
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.progress import track
@@ -27,6 +29,17 @@ from playground.parallel import World
 from playground.runs.models import Source, check_vocabulary
 from playground.tasks import Files, Grader, Task
 
+Report = Callable[[int, Episode], None]
+"""Called with an episode's index as soon as the episode has been judged, from any thread."""
+
+
+class Round(NamedTuple):
+    """Episodes that are played together: a task and a seed for each."""
+
+    tasks: Sequence[Task]
+    temperature: float
+    seeds: Sequence[int]
+
 
 class Player(ABC):
     """Plays tasks with the config's environment, tools and caps."""
@@ -42,13 +55,14 @@ class Player(ABC):
         seed: int | Sequence[int] = 0,
         score: bool = True,
         watch: Watch | None = None,
+        report: Report | None = None,
     ) -> list[Episode]:
         """An episode for each task, in order. `seed` is one for them all, or one for each.
 
         An episode that the endpoint broke off has an `error`, and no outcome. If it never answered, that is raised.
         """
         seeds = [seed_at(seed, index) for index in range(len(tasks))] if isinstance(seed, int) else seed
-        return self._play(tasks, seeds, temperature, score, watch)
+        return self._play(tasks, seeds, temperature, score, watch, report)
 
     def attempt(self, task: Task, temperature: float = 0.0, seed: int = 0) -> Files:
         """The files that one unscored episode leaves in a coding environment."""
@@ -62,8 +76,25 @@ class Player(ABC):
 
     @abstractmethod
     def _play(
-        self, tasks: Sequence[Task], seeds: Sequence[int], temperature: float, score: bool, watch: Watch | None
+        self,
+        tasks: Sequence[Task],
+        seeds: Sequence[int],
+        temperature: float,
+        score: bool,
+        watch: Watch | None,
+        report: Report | None,
     ) -> list[Episode]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportingAgent(Agent):
+    """An agent that shows each episode to `report` once it has scored it."""
+
+    report: Callable[[Episode], None]
+
+    def score(self, episode: Episode, environment: Environment) -> Episode:
+        self.report(scored := super().score(episode, environment))
+        return scored
 
 
 class LocalPlayer(Player):
@@ -73,9 +104,26 @@ class LocalPlayer(Player):
         self.agent, self.scripted, self.model = agent, agent, model
 
     def _play(
-        self, tasks: Sequence[Task], seeds: Sequence[int], temperature: float, score: bool, watch: Watch | None
+        self,
+        tasks: Sequence[Task],
+        seeds: Sequence[int],
+        temperature: float,
+        score: bool,
+        watch: Watch | None,
+        report: Report | None,
     ) -> list[Episode]:
-        episodes = self.agent.rollouts(self.model, tasks, seeds, temperature, score, watch)
+        indices: dict[int, int] = {}
+
+        def look(episode: Episode, environment: Environment) -> None:
+            indices.setdefault(id(episode), len(indices))  # episodes begin in order
+            if watch:
+                watch(episode, environment)
+
+        agent = self.agent
+        if report:
+            parts = {field.name: getattr(agent, field.name) for field in fields(Agent)}
+            agent = ReportingAgent(**parts, report=lambda episode: report(indices[id(episode)], episode))
+        episodes = agent.rollouts(self.model, tasks, seeds, temperature, score, look)
         return [episode.without_routes() for episode in episodes]
 
 
@@ -93,7 +141,13 @@ class RemotePlayer(Player):
         self.scripted = self.agent.with_limits(context=BYTES_PER_TOKEN * config.agent.context)
 
     def _play(
-        self, tasks: Sequence[Task], seeds: Sequence[int], temperature: float, score: bool, watch: Watch | None
+        self,
+        tasks: Sequence[Task],
+        seeds: Sequence[int],
+        temperature: float,
+        score: bool,
+        watch: Watch | None,
+        report: Report | None,
     ) -> list[Episode]:
         abandoned = Event()
 
@@ -103,19 +157,21 @@ class RemotePlayer(Player):
             if watch:
                 watch(episode, environment)
 
-        def play_one(task: Task, seed: int) -> Episode:
+        def play_one(index: int, task: Task, seed: int) -> Episode:
             environment, more_tools = self.agent.equip(task)
             episode, tools = begin(task, environment, more_tools)
             loop = take_turns(self.window(episode, tools=tools), environment, look)
             play(loop, partial(self.endpoint.ask, temperature=temperature, seed=seed))
             if score and not episode.error and (outcome := self.agent.score(episode, environment).outcome):
                 outcome.info = self.endpoint.redact(outcome.info)  # it quotes the changed files
+            if report and episode.outcome:
+                report(index, episode)
             return episode
 
         # Unlike an executor's, this pool's threads do not make Ctrl-C wait for a reply.
         with ThreadPool(self.agent.config.remote.concurrency) as pool:
             try:
-                played = pool.imap(lambda pair: play_one(*pair), zip(tasks, seeds, strict=True))
+                played = pool.imap(lambda each: play_one(*each), zip(range(len(tasks)), tasks, seeds, strict=True))
                 console = Console(stderr=True)
                 quiet = len(tasks) < 2 or not console.is_terminal
                 episodes = list(track(played, "Playing", len(tasks), console=console, transient=True, disable=quiet))

@@ -10,6 +10,7 @@ from playground.agent.episode import Episode
 from playground.agent.loop import Environment
 from playground.common.errors import InputError
 from playground.evaluation.consent import open_grader
+from playground.evaluation.keys import SOLVE, warn_of_inert_overrides
 from playground.evaluation.players import open_player
 from playground.evaluation.stored import policy_config
 from playground.tasks import Files, Grader, Task, overlay
@@ -42,6 +43,7 @@ def solve(
         raise InputError("The instruction is empty. Say what the agent should do.")
     checkout = Checkout.read(repo, include)
     config, _ = policy_config(model, overrides, DEFAULTS, roomy=True)
+    warn_of_inert_overrides(config, overrides, SOLVE)
     task = Task(id="solve", prompt=instruction.encode(errors="replace").decode(), files=dict(checkout.files))
     seen: list[tuple[Episode, Environment]] = []
 

@@ -1,9 +1,10 @@
 """The `eval` command: a stored model, its tasks and its config, brought together and scored."""
 
+import hashlib
+import json
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,15 @@ from playground.config.loading import Overrides, key_of, one_by_one
 from playground.data.supply import TaskSupply
 from playground.evaluation.caps import default_caps, warn_of_long_prompts
 from playground.evaluation.consent import grader_for
-from playground.evaluation.evaluator import Evaluator
-from playground.evaluation.players import open_player
+from playground.evaluation.evaluator import Evaluation, Evaluator, rounds_of
+from playground.evaluation.journal import Journal, read_entries
+from playground.evaluation.keys import EVAL, episode_settings, warn_of_inert_overrides
+from playground.evaluation.players import Player, RemotePlayer, open_player
+from playground.model.huggingface import hub
+from playground.parallel import World
 from playground.parallel.layout import Layout
-from playground.runs.episodes import save_episodes
 from playground.runs.folder import RunFolder
 from playground.runs.models import Source
-from playground.runs.recordings import task_digest
 from playground.tasks import Task, load_tasks
 
 log = logging.getLogger(__name__)
@@ -29,7 +32,15 @@ log = logging.getLogger(__name__)
 # So are the `remote` keys, which `load_config` drops from any file that it does not trust.
 NOT_INHERITED = ["precision=auto", "rl.engine=builtin", "sandbox={allow_unisolated: false, python: null}"]
 NOT_INHERITED += str(Layout()).split()
-CHOOSE_TASKS = {"eval.tasks", "eval.count", "rl.tasks", "toy.levels", "generator"}
+CHOOSE_TASKS = {
+    "eval.tasks",
+    "eval.count",
+    "rl.tasks",
+    "toy.levels",
+    "generator",
+    "curriculum.levels",
+    "curriculum.eval_levels",
+}
 
 
 def evaluate_model(
@@ -37,9 +48,11 @@ def evaluate_model(
 ) -> dict[str, Any]:
     """Score a MODEL on held-out tasks. Its run folder supplies the config and the tasks, and overrides go on top.
 
-    `episodes` is a file to write them all to. With `training`, it plays the tasks that are not held out.
+    `episodes` is a file to write each one to as it ends, and to go on from if the evaluation was stopped. With
+    `training`, it plays the tasks that are not held out.
     """
     config, source = policy_config(model, overrides)
+    warn_of_inert_overrides(config, overrides, EVAL, config.rl.tasks or (config.eval.tasks and not training))
     changed = set(map(key_of, one_by_one(overrides)))
     tasks = stored_tasks(config, source.run if source else None, changed, training)
     if episodes:
@@ -49,7 +62,10 @@ def evaluate_model(
         player = open_player(model, config, grader)
         if source:
             warn_of_long_prompts(player.agent, tasks)
-        evaluation = Evaluator(player.scripted, tasks).evaluate(player)
+        if episodes:
+            evaluation = _evaluate_into(Path(episodes), player, tasks, source or str(model))
+        else:
+            evaluation = Evaluator(player.scripted, tasks).evaluate(player)
     if errors := [episode.error for episode in evaluation.episodes if episode.error]:
         message = "The endpoint broke off %d of the %d episodes, which are left out of the scores. The last time, %s"
         log.warning(message, len(errors), len(evaluation.episodes), errors[-1])
@@ -57,9 +73,6 @@ def evaluate_model(
         log.warning("Some tasks count as failed, because their prompts and the tools alone fill the context.")
     if training:
         log.warning("These are training tasks, so the scores are NOT held-out scores.")
-    if episodes and player.agent.world.is_first:
-        digests = {task.id: task_digest(task) for task in tasks}
-        save_episodes((replace(e, task_digest=digests[e.task_id]) for e in evaluation.episodes), Path(episodes))
     return player.agent.world.on_first(evaluation.scores)
 
 
@@ -80,10 +93,36 @@ def policy_config(
     return stored_config(source, [*caps, *defaults, *overrides]), source
 
 
+def _evaluate_into(path: Path, player: Player, tasks: Sequence[Task], model: Source | str) -> Evaluation:
+    config, world = player.agent.config, player.agent.world
+    identity = _model_hashes(model, world) if isinstance(model, Source) else model
+    setting = json.dumps([identity, episode_settings(config) | {"precision": world.precision}])
+    with Journal(path.resolve(), setting, rounds_of(tasks, config), world) as journal:
+        if isinstance(player, RemotePlayer) and journal.done:  # so what fails again is counted, as it was before
+            player.endpoint.has_answered = True
+        evaluation = Evaluator(player.scripted, tasks).evaluate(player, journal)
+        journal.finish()
+    return evaluation
+
+
+def _model_hashes(source: Source, world: World) -> list[str]:
+    """The same for a model wherever its files lie, and another once it has trained on."""
+    tokenizer = source.run.tokenizer if source.run else source.folder_with(hub.TOKENIZER_FILES)
+    files = sorted(source.folder_with(hub.WEIGHT_FILES).glob("*.safetensors"))
+    files += [file for pattern in hub.TOKENIZER_FILES for file in sorted(tokenizer.glob(pattern))]
+
+    def file_hash(file: Path) -> str:
+        with file.open("rb") as data:
+            return hashlib.file_digest(data, "sha256").hexdigest()
+
+    return [source.architecture().model_dump_json(), *world.gather_everywhere(list(map(file_hash, world.share(files))))]
+
+
 def _check_episode_file(path: Path, config: Config) -> None:
-    """Refuse a file that cannot be written, before the episodes are paid for."""
-    if path.is_dir() or path.resolve() in (config.eval.tasks, config.rl.tasks):
-        raise InputError(f"{path} is a folder, or holds the tasks. Give --episodes a file of its own.")
+    """Refuse a file that cannot be written or is not ours, before the model is loaded."""
+    if (path.exists() and not path.is_file()) or path.resolve() in (config.eval.tasks, config.rl.tasks):
+        raise InputError(f"{path} is a folder or a device, or holds the tasks. Give --episodes a file of its own.")
+    read_entries(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise InputError(f"{path}: cannot write here. Give --episodes another place.")
