@@ -7,6 +7,7 @@ import time
 import pytest
 
 from playground import InputError
+from playground.agent.remote.endpoint import Question
 
 LONG = ("read", {"path": "long.txt"})
 READ = {"id": "a", "function": {"name": "read", "arguments": '{"path": "calc.py"}'}}
@@ -107,8 +108,8 @@ def test_other_refusals_are_no_overflow(mock, player, task, message, refuses_all
 
 
 @pytest.mark.parametrize("opening", [b"HTTP/1.0 200 OK\r\n\r\n", b"HTTP/1.0 200 OK\r\nX-Wait: "])
-def test_the_timeout_is_a_deadline_whatever_trickles(mock, player, task, opening):
-    over, hung_up = threading.Event(), threading.Event()
+def test_the_timeout_is_a_deadline_whatever_trickles(mock, player, opening):
+    over, hung_up, gave_up = (threading.Event() for _ in range(3))
 
     def trickle(connection):
         try:
@@ -118,12 +119,14 @@ def test_the_timeout_is_a_deadline_whatever_trickles(mock, player, task, opening
                 if over.is_set():
                     return
                 time.sleep(0.01)
+            gave_up.set()
         except OSError:
             hung_up.set()
 
-    mock.says([LONG], trickle)
-    (episode,) = player("remote.timeout=0.5").play([task], score=False)
-    assert "remote.timeout" in episode.error and len(mock.requests) == 3
+    mock.says(trickle)
+    question = Question([{"role": "user", "content": "Hi."}], [], 9, False, 0)
+    assert "remote.timeout" in player("remote.timeout=0.3", "remote.retries=0").endpoint.ask(question, 1.0, 0).reason
+    assert not gave_up.is_set()
     assert not opening.endswith(b"\n") or hung_up.wait(10)
     over.set()
 
