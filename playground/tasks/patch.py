@@ -19,6 +19,10 @@ HUNK = re.compile(r"@@ -(\d{1,12})(?:,(\d{1,12}))? \+\d+(?:,(\d{1,12}))? @@")
 LINK = re.compile(r"(.* mode|index \S+) 1[26]0000$")  # a symbolic one, or a submodule
 QUOTED = r'"(?:[^"\\]|\\.)*"'
 NO_FILE = re.compile(r"/dev/null(\s|$)|.*\t(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)? ")  # the second is diff -N's
+IDLE_HEADER = re.compile(r"(old|new) mode |(dis)?similarity index ")
+# Lines that only a patch has. One that the parser has no use for shows damage to it, or to a line before.
+STRAY = re.compile(r"GIT binary patch|similarity index \d+%$|(new|deleted) file mode \d|.{0,9}-\d[\d,]* \+\d[\d,]* @")
+NO_CONTENT = re.compile(r"0+|e69de29\w*|473a0f4\w*")  # git's ids of no file, and of an empty one in SHA-1 and SHA-256
 
 
 @dataclass
@@ -39,6 +43,7 @@ class Change:
     hunks: list[Hunk] = field(default_factory=list)
     binary: list[str] = field(default_factory=list)  # the lines that a binary file has in place of hunks
     old_id: str = ""  # git's hash of the file that those apply to
+    new_id: str = ""
 
 
 def read_patch(path: str | Path) -> str:
@@ -74,6 +79,9 @@ def failure(line: int, problem: str) -> InputError:
 
 def apply_change(change: Change, original: Files, result: Files) -> int:
     """Changes `result`, and returns how many bytes it wrote."""
+    has_content = change.new_id and not all(map(NO_CONTENT.fullmatch, (change.old_id, change.new_id)))
+    if has_content and change.kind != "deleted" and not (change.hunks or change.binary):
+        raise ValueError("this file's change is damaged or cut off")
     moves = change.kind in ("rename", "copy")
     source, path = (change.old, change.new) if moves else [target(change, result)] * 2
     before = (original if moves else result).get(source)
@@ -167,6 +175,8 @@ def parse(diff: str) -> Iterator[Change]:
             change, in_git_header = Change(i), not has_names
         if re.match(r"Binary files .* differ", line):
             raise InputError(f"The patch leaves out a binary file at its line {i}. Make it with `git diff --binary`.")
+        if not in_git_header and STRAY.match(line) and not (change and line.startswith("@@")):
+            raise failure(i, "this line, or a header before it, is damaged")
         if change is None:
             continue  # a commit message or a mail header
         if line.startswith("diff --git "):  # names the file if nothing else does, as for an empty one
@@ -174,8 +184,8 @@ def parse(diff: str) -> Iterator[Change]:
             change.old, change.new = unquote(names[: len(names) // 2]), unquote(names[len(names) // 2 + 1 :])
         elif in_git_header and LINK.match(line):
             raise InputError(f"The patch changes a link at its line {i}, and a workspace holds none. Use a copy.")
-        elif in_git_header and (header := re.match(r"index (\w+)", line)):
-            change.old_id = header[1]
+        elif in_git_header and (header := re.match(r"index (\w+)(?:\.\.(\w+))?", line)):
+            change.old_id, change.new_id = header.groups("")
         elif in_git_header and line == "GIT binary patch":
             end = next(end for end in range(i, len(lines)) if lines[end] in ("", "\0"))
             change.binary, in_git_header, i = lines[i:end] or [""], False, end  # the section that reverses it follows
@@ -198,6 +208,8 @@ def parse(diff: str) -> Iterator[Change]:
             change.hunks.append(hunk)
         elif line.startswith("+") and change.hunks:
             raise failure(i, "this added line is outside any hunk")
+        elif in_git_header and not IDLE_HEADER.match(line):
+            in_git_header = False
     yield from [change] if change else []
 
 

@@ -140,6 +140,24 @@ def test_patches_that_do_not_apply(diff, message):
         apply_patch({"x.py": "a\n\nb\n"}, diff)
 
 
+@pytest.mark.parametrize("damage", [lambda line: line[1:], lambda line: "", lambda line: f"> {line}"])
+def test_no_damaged_line_loses_a_change_in_silence(damage):
+    before = {"a.bin": b"\xff", "b.txt": LONG, "c.bin": b"\xfe"}
+    after = {"a.bin": b"\xfd", "b.txt": LONG.replace("line 2\n", "").replace("line 25\n", ""), "c.bin": b"\xfc"}
+    lines = make_diff(before, after).splitlines(keepends=True)
+    for i, line in enumerate(lines):
+        try:
+            patched = apply_patch(before, "".join([*lines[:i], damage(line), *lines[i + 1 :]]))
+        except InputError:
+            continue
+        assert patched == after, line
+
+
+def test_a_patch_that_is_cut_off_after_a_header():
+    with pytest.raises(InputError, match="line 1: this file's change is damaged or cut off"):
+        apply_patch({"x": b"\xff"}, make_diff({"x": b"\xff"}, {"x": b"\xfe"}).partition("GIT")[0])
+
+
 @pytest.mark.parametrize("header", ["", "diff --git a/{0} b/{0}\n"])
 @pytest.mark.parametrize("ends", [("\n", "\r\n"), ("\r\n", "\n")])
 def test_joined_patches_may_differ_in_their_line_ends(header, ends):
