@@ -10,7 +10,13 @@ from playground.tasks.workspace import to_bytes
 
 XML_FILES = r".*\.xml"
 OPENING = re.compile(rb"(?:<\?xml[^<>]*>\s*)?(<testsuite(s?)\b)")
-OUTCOMES = {"error": "error", "failure": "failed", "skipped": "skipped"}
+NOT_RUN = ("skipped", "disabled", "ignored", "pending", "todo", "incomplete")  # as tags, and as switches
+OUTCOMES = {"error": "error", "failure": "failed"} | dict.fromkeys(NOT_RUN, "skipped")
+RAN = re.compile(r"|run|ok|pass(ed)?|success(ful)?|succeeded|completed?", re.IGNORECASE)  # as a `status` or a `result`
+# A suite's counts, and the totals that Node puts in comments. Only they show a test that fails after its subtests.
+COUNTED = re.compile(
+    rb'<testsuites?\b[^<>]*\s(failures|errors|skipped|disabled)="[1-9]|<!-- (fail|cancelled|skipped|todo) [1-9]'
+)
 
 
 def is_report(path: str, content: str | bytes) -> bool:
@@ -20,13 +26,32 @@ def is_report(path: str, content: str | bytes) -> bool:
 def read_records(result: Result, files: Container[str]) -> Iterator[ReportedTest]:
     """From every XML file that the command wrote, and from its standard output."""
     documents = [*filter(None, result.changes.values()), *split_printed(result.report)[0]]
-    for case in (case for document in documents for case in cases(document)):
-        group, name = (without_places(case.get(key, ""), result.folder) for key in ("classname", "name"))
-        test = f"{group}::{name}" if group else name
-        if (mark := next((mark for tag in OUTCOMES for mark in case.findall(tag)), None)) is not None:
-            yield test, OUTCOMES[mark.tag], " ".join((mark.get("message") or mark.text or "").split())
-        else:  # Node reports a file that ran no test, as after an early exit, as a test that passed
-            yield test, "missing" if name in files else "passed", ""
+    for document in documents:
+        records = [_record(case, result.folder, files) for case in cases(document)]
+        yield from records
+        if COUNTED.search(document) and all(outcome == "passed" for _, outcome, _ in records):
+            yield "totals", "failed", "the report counts a test that did not pass, and does not name it"
+
+
+def _record(case: ElementTree.Element, folder: str, files: Container[str]) -> ReportedTest:
+    group, name = (without_places(case.get(key, ""), folder) for key in ("classname", "name"))
+    outcome, reason = _outcome(case)
+    # Node reports a file that ran no test, as after an early exit, as a test that passed. pytest leaves a test that
+    # was interrupted with a time and no name.
+    if outcome == "passed" and (name in files or case.keys() == ["time"]):
+        outcome = "missing"
+    return f"{group}::{name}" if group else name, outcome, reason
+
+
+def _outcome(case: ElementTree.Element) -> tuple[str, str]:
+    """With its reason. Most runners mark a test that did not pass with a tag, but some only with an attribute."""
+    if (mark := next((mark for tag in OUTCOMES for mark in case.findall(tag)), None)) is not None:
+        return OUTCOMES[mark.tag], " ".join((mark.get("message") or mark.text or "").split())
+    for word in (case.get("status", ""), case.get("result", "")):
+        if not RAN.fullmatch(word):
+            return "failed" if word.lower().startswith(("fail", "error")) else "skipped", word
+    is_off = any(case.get(switch, "").lower() not in ("", "false", "0") for switch in NOT_RUN)
+    return "skipped" if is_off else "passed", ""
 
 
 def split_printed(printed: bytes) -> tuple[list[bytes], bytes]:

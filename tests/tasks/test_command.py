@@ -62,6 +62,37 @@ def test_a_stale_report_may_be_written_again_but_no_report_undoes_a_failure(grad
     assert not grader.grade(task, {}).solved
 
 
+@pytest.mark.parametrize(
+    ("case", "outcome"),
+    [
+        ('name="a" status="run" result="completed" ignored="false">', "passed"),
+        ('name="a"><flakyFailure/><system-out>skipped</system-out>', "passed"),
+        ('name="a" status="notrun" result="suppressed">', "skipped"),
+        ('name="a" status="run" result="skipped">', "skipped"),
+        ('name="a" status="untested">', "skipped"),
+        ('name="a" ignored="true">', "skipped"),
+        ('name="a"><ignored/>', "skipped"),
+        ('name="a" status="FAILED">', "failed"),
+        ('time="0.000">', "missing"),
+    ],
+)
+def test_each_way_to_report_a_test_that_did_not_run(grader, case, outcome):
+    verdict = grader.grade(make(f"echo '<testsuite><testcase {case}</testcase></testsuite>'"), {})
+    assert list(verdict.tests.values()) == [outcome]
+
+
+def test_a_suites_counts_may_be_the_only_sign(grader):
+    report = PASSED.replace("<testsuite>", '<testsuite errors="0" skipped="{}">')
+    assert [grader.grade(make(f"echo '{report.format(count)}'"), {}).solved for count in (0, 1)] == [True, False]
+
+
+@needs("node")
+def test_a_node_test_that_fails_after_its_subtests(grader):
+    test = "require('node:test')('outer', async t => { await t.test('inner', () => {}); throw new Error() })"
+    verdict = grader.grade(make("node --test --test-reporter=junit a.test.js", tests={"a.test.js": test}), {})
+    assert verdict.tests["test::inner"] == "passed" and not verdict.solved
+
+
 def test_the_solution_says_which_tests_to_expect(grader):
     both = PASSED + PASSED.replace("one", "two")
     task = make("cat lib", files={"lib": ""}, solution={"lib": both})

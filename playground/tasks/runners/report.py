@@ -25,11 +25,11 @@ class Report:
         self.guard = Guard(request["tests"], request["trusted"], watched) if request["tests"] else None
         self.excused = request["excused"]
 
-    def record(self, test: str, outcome: str, error: BaseException | None = None) -> None:
-        """Written at once, since the process may not live to the end."""
+    def record(self, test: str, outcome: str, error: BaseException | None = None, objection: str = "") -> None:
+        """Written at once, since the process may not live to the end. `objection` is from a forked guard."""
         reason = "" if error is None else explain(error)
         if self.guard and outcome != "missing":
-            objection = self.guard.take_objection()
+            objection = self.guard.take_objection() or objection
             if objection and outcome == "passed" and test not in self.excused:
                 outcome, reason = REFUSED, objection
         line = f"[{quote(test)}, {quote(outcome)}, {quote(reason)}]".encode()
