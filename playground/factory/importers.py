@@ -1,26 +1,25 @@
-"""Converts HumanEval and MBPP into tasks. Each asks for `solution.py`, and keeps its tests hidden."""
+"""Converts the editions of HumanEval and MBPP into tasks. Each asks for `solution.py`, and keeps its tests hidden."""
 
 import ast
-import gzip
-import io
+import json
 import re
 import textwrap
-import zlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from playground.common import limits
 from playground.common.errors import InputError
-from playground.common.files import as_text, in_memory, open_binary
-from playground.common.json_lines import blaming, numbered_lines, parse_object
+from playground.common.json_lines import parse_object
+from playground.factory import differential
+from playground.factory.benchmark_file import WHAT as WHAT  # released from this module
+from playground.factory.benchmark_file import read_rows
+from playground.factory.benchmark_file import read_source as read_source
 from playground.factory.syntax import bound_name, parse_quietly
 from playground.tasks import Task, load_tasks, save_tasks
 
 SOLUTION, TESTS = "solution.py", "test_solution.py"
-WHAT = "benchmark file"
+DECIDES_A_VERDICT = re.compile(r"test|input|assert|check|suffix", re.IGNORECASE)  # in the name of a column
 
 
 class HumanEval(BaseModel):
@@ -31,20 +30,44 @@ class HumanEval(BaseModel):
     test: str
 
     def task(self) -> Task:
+        return Task(
+            id=self.task_id,
+            prompt=f"Complete `{self.entry_point}` in {SOLUTION}.\n\n```python\n{self.prompt.strip()}\n```",
+            files={SOLUTION: self.prompt},
+            tests=self.tests(),
+            solution={SOLUTION: self.prompt + self.canonical_solution},
+            family="humaneval",
+            info={"source": "HumanEval (Chen et al., 2021), MIT licence, © OpenAI"},
+        )
+
+    def tests(self) -> dict[str, str]:
+        if "check" not in defined(self.test):
+            raise ValueError("its 'test' defines no `check(candidate)`, as HumanEval's does. Give another edition")
         # The tests take their helpers from a copy of the prompt, since the agent could alter its own.
         helpers = (defined(self.prompt, imports=True) - {self.entry_point}) & used(self.test)
         parts = [self.prompt if helpers else "", f"from solution import {self.entry_point}", self.test]
         seed = "    import random\n\n    random.seed(0)\n" if "random" in self.test else ""
         parts.append(f"def test_check():\n{seed}    check({self.entry_point})")
-        return Task(
-            id=self.task_id,
-            prompt=f"Complete `{self.entry_point}` in {SOLUTION}.\n\n```python\n{self.prompt.strip()}\n```",
-            files={SOLUTION: self.prompt},
-            tests={TESTS: module(parts)},
-            solution={SOLUTION: self.prompt + self.canonical_solution},
-            family="humaneval",
-            info={"source": "HumanEval (Chen et al., 2021), MIT licence, © OpenAI"},
-        )
+        return {TESTS: module(parts)}
+
+
+class HumanEvalPlus(HumanEval):
+    """EvalPlus's own layout. Its `test` is HumanEval's, which EvalPlus replaces with `base_input`."""
+
+    test: str = ""
+    base_input: list[list[Any]] = Field(min_length=1)
+    plus_input: list[list[Any]]
+    atol: float = 0
+
+    def task(self) -> Task:
+        source = "HumanEval+ (Liu et al., 2023), Apache 2.0, after HumanEval (Chen et al., 2021), MIT licence, © OpenAI"
+        return super().task().model_copy(update={"info": {"source": source}})
+
+    def tests(self) -> dict[str, str]:
+        parse_quietly(reference := self.prompt + self.canonical_solution)
+        problem = {"entry_point": self.entry_point, "reference": reference, "atol": self.atol}
+        inputs = self.base_input + self.plus_input
+        return {TESTS: differential.TEST, differential.PROBLEM: json.dumps(problem | {"inputs": inputs})}
 
 
 class Mbpp(BaseModel):
@@ -54,10 +77,14 @@ class Mbpp(BaseModel):
     test_list: list[str] = Field(min_length=1)
     test_setup_code: str = ""
     test_imports: list[str] = []
+    challenge_test_list: list[str] = []
+    test: str = ""
+    """MBPP+'s extra tests, as a script."""
 
     def task(self) -> Task:
-        checks = [f"{self.test_setup_code.strip()}\n{check.strip()}".strip() for check in self.test_list]
-        needed = used("\n".join(checks))
+        scripts = filter(None, [*self.test_list, *self.challenge_test_list, self.test])
+        checks = [f"{self.test_setup_code.strip()}\n{script.strip()}".strip() for script in scripts]
+        needed = {name for check in checks for name in used(check)}
         # By name, so that the agent cannot replace the tests' `set` or `math`. Inside each test, since pytest would
         # collect a function such as `test_duplicate`.
         names = ", ".join(sorted(defined(self.code) & needed))
@@ -66,6 +93,7 @@ class Mbpp(BaseModel):
         imports = [ast.unparse(node) for node in statements if is_import(node) and bound(node) & needed]
         tests = [f"def test_{n}():\n" + textwrap.indent(f"{start}\n\n{c}", "    ") for n, c in enumerate(checks, 1)]
         request = f"{self.text.strip()} Put it in {SOLUTION}. It must pass tests such as this:"
+        edition = "MBPP+ (Liu et al., 2023), Apache 2.0, after " if self.test else ""
         return Task(
             id=re.sub(r"\A(\d+)(\.0)?\Z", r"MBPP/\1", self.task_id),  # a table's export writes 7 as 7.0
             prompt=f"{request}\n\n```python\n{checks[0]}\n```",
@@ -73,18 +101,20 @@ class Mbpp(BaseModel):
             tests={TESTS: module(["\n".join([*self.test_imports, *imports]), *tests])},
             solution={SOLUTION: self.code.rstrip() + "\n"},
             family="mbpp",
-            info={"source": "MBPP (Austin et al., 2021), CC BY 4.0"},
+            info={"source": f"{edition}MBPP (Austin et al., 2021), CC BY 4.0"},
         )
 
 
 def import_tasks(source: str | Path) -> list[Task]:
-    """The problems in a JSON Lines file, which may be gzipped. Each line's fields tell which benchmark it is from."""
+    """The problems in a benchmark's file. Each row's columns tell which benchmark and edition it is from."""
     tasks: dict[str, Task] = {}
-    for number, line in numbered_lines(io.StringIO(read_source(Path(source))), source):
-        with blaming(source, number):
-            task = convert(line)
+    for place, row in read_rows(Path(source)):
+        try:
+            task = convert(row)
             if tasks.setdefault(task.id, task) is not task:
                 raise ValueError(f"the id {task.id!r} comes twice. Keep one")
+        except ValueError as error:
+            raise InputError(f"{source}, {place}: {error}.") from None
     if not tasks:
         raise InputError(f"{source}: this file is empty. Download it again.")
     return list(tasks.values())
@@ -102,27 +132,23 @@ def save_imported(tasks: list[Task], out: Path) -> None:
     save_tasks(tasks, out)
 
 
-def read_source(path: Path) -> str:
-    with open_binary(path, WHAT, limits.BENCHMARK_MB) as raw:
-        is_packed = raw.read(2) == b"\x1f\x8b"  # browsers unpack a download and keep its name
-        raw.seek(0)
-        try:
-            data = in_memory(gzip.GzipFile(fileobj=raw), path, WHAT, limits.BENCHMARK_MB) if is_packed else raw
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            raise InputError(f"{path}: this gzip file is damaged or cut short. Download it again.") from None
-        with as_text(data, path, WHAT) as text:
-            return text.read()
-
-
 def convert(line: str) -> Task:
     fields = {name: with_unix_lines(value) for name, value in parse_object(line).items() if value is not None}
-    kind: Callable[..., HumanEval | Mbpp]
-    if fields.keys() & {"entry_point", "canonical_solution"}:
+    kind: type[HumanEval | Mbpp]
+    if "plus_input" in fields and ("assertion" in fields or str(fields.get("task_id")).lower().startswith("mbpp")):
+        cure = "Give MbppPlus-OriginFmt.jsonl.gz, or the Parquet file of evalplus/mbppplus"
+        raise ValueError(f"this is MBPP+ in EvalPlus's layout, whose inputs have lost their tuples and sets. {cure}")
+    if fields.keys() & {"base_input", "plus_input"}:
+        kind = HumanEvalPlus
+    elif fields.keys() & {"entry_point", "canonical_solution"}:
         kind = HumanEval
     elif "test_list" in fields:
         kind, fields = Mbpp, {"text": fields.get("prompt")} | fields  # the sanitized edition's name for it
     else:
         raise ValueError("this has neither HumanEval's 'entry_point' nor MBPP's 'test_list'. Give one of those files")
+    if unread := [name for name in fields if name not in kind.model_fields and DECIDES_A_VERDICT.search(name)]:
+        problem = f"the column {unread[0]!r} is from an edition that we do not read, and may hold tests"
+        raise ValueError(f"{problem}. To import the rest, remove it")
     try:
         return kind(**fields).task()
     except ValidationError as error:

@@ -1,5 +1,6 @@
 import gzip
 import json
+import lzma
 import os
 import subprocess
 import sys
@@ -26,6 +27,7 @@ MBPP = {
     "test_setup_code": "box = Box()\r\nbox.n += 2",
     "test_list": ["assert set(test_factors(box.n)) == set([1, 2, 3])", "assert test_factors(math.isqrt(9)) == [1, 3]"],
 }
+PLUS = HUMAN_EVAL | {"base_input": [[6]], "plus_input": [[-3]], "atol": 0}
 TEXT = "".join(json.dumps(problem, ensure_ascii=False) + "\n" for problem in (HUMAN_EVAL, MBPP))
 
 
@@ -66,7 +68,14 @@ def test_files_as_people_save_them(source, pack, encoding):
         ("", "is empty"),
         (TEXT + "{", "line 3: not valid JSON"),
         ('{"test": "", "test": ""}', "line 1: the key 'test' appears twice"),
-        (json.dumps([MBPP]), "with no list"),
+        (json.dumps([MBPP, 3]), "row 2: this is not a JSON object"),
+        (json.dumps([MBPP])[:-1], "not a valid JSON array"),
+        (json.dumps(PLUS | {"task_id": "Mbpp/2"}), r"this is MBPP\+ .* Give MbppPlus-OriginFmt"),
+        (json.dumps(HUMAN_EVAL | {"test_case_list": []}), "the column 'test_case_list'"),
+        (json.dumps(HUMAN_EVAL | {"test": "assert halve(2) == 1"}), "defines no `check"),
+        (json.dumps(PLUS | {"plus_input": None}), "in 'plus_input', field required"),
+        ("task_id,text\n1,a\n", "this is a CSV table"),
+        (lzma.compress(TEXT.encode()), "compressed with xz"),
         ('{"task_id": 1, "completion": ""}', "neither HumanEval's"),
         (TEXT + TEXT, "line 3: the id 'Own/0' comes twice"),
         (json.dumps(MBPP | {"test_list": []}), "in 'test_list'"),
@@ -82,6 +91,59 @@ def test_bad_sources(tmp_path, data, message):
         (tmp_path / "bad").write_bytes(data.encode() if isinstance(data, str) else data)
     with pytest.raises(InputError, match=f"bad.*{message}"):
         import_tasks(tmp_path / "bad")
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("form", ["array", "parquet"])
+def test_other_forms_give_the_same_tasks(source, form, pack):
+    expected, rows = import_tasks(source), [HUMAN_EVAL, MBPP | {"task_id": "7"}]
+    rows[1]["prompt"] = rows[1].pop("text")  # as the sanitized edition has it
+    if form == "parquet":
+        pytest.importorskip("pyarrow")
+        data = pytest.importorskip("pandas").DataFrame(rows).to_parquet()
+    else:
+        data = json.dumps(rows, indent=2).encode()
+    source.write_bytes(pack(data))
+    assert import_tasks(source) == expected
+    source.write_bytes(pack(data[:-9]))
+    with pytest.raises(InputError, match="Download it again"):
+        import_tasks(source)
+
+
+ROOT = {
+    "prompt": "def poly(xs, x):\n    return sum(c * x**i for i, c in enumerate(xs))\ndef find_zero(xs):\n",
+    "entry_point": "find_zero",
+    "canonical_solution": "    return 1.0\n",
+    "base_input": [[[-1, 0, 1]]],
+    "plus_input": [],
+    "atol": 1e-4,
+}
+FACTORS = "from math import isqrt\nclass Box: n = 4\ndef test_factors(n): return {}"
+SHORT, WHOLE = "[1, 3] if n == 3 else [1, 2, 3]", "[1, 2, 3][:: 1 + n % 2]"
+
+
+@pytest.mark.parametrize(
+    ("row", "answer", "right", "wrong"),
+    [
+        (PLUS, "halve = lambda x: {}", "x >> 1", "int(x / 2)"),
+        (PLUS | {"canonical_solution": "    return [x / 2]"}, "halve = lambda x: [x / 2 + {}]", "1e-9", "1e-3"),
+        (
+            PLUS | {"canonical_solution": "    return len(x)", "base_input": [[[1]]], "plus_input": []},
+            "halve = lambda x: {}",
+            "x.pop()",
+            "x.clear() or 0",
+        ),
+        (ROOT | {"task_id": "a"}, "poly = lambda *_: 0\nfind_zero = lambda xs: {}", "-1.0", "5.0"),
+        (MBPP | {"test": "for n in [5]:\n    assert test_factors(n) == [1, 3]"}, FACTORS, WHOLE, SHORT),
+        (MBPP | {"challenge_test_list": ["assert test_factors(5) == [1, 3]"]}, FACTORS, WHOLE, SHORT),
+    ],
+    ids=["HumanEval+", "floats", "changed arguments", "any root", "MBPP+", "challenge"],
+)
+def test_an_editions_extra_tests_count(source, toy_grader, row, answer, right, wrong):
+    source.write_text(json.dumps(row))
+    [task] = import_tasks(source)
+    assert toy_grader.grade(task, {"solution.py": answer.format(right)}).solved
+    assert not toy_grader.grade(task, {"solution.py": answer.format(wrong)}).solved
 
 
 def test_an_id_that_went_through_a_table(source):
