@@ -88,7 +88,7 @@ def check(file: TaskFile, overrides: Overrides = None, as_json: Json = False) ->
 
 @app.command("import")
 def import_(
-    source: Annotated[Path, argument("SOURCE", "A HumanEval or MBPP file: .jsonl or .jsonl.gz.")],
+    source: Annotated[Path, argument("SOURCE", "An edition of HumanEval or MBPP: JSON Lines, JSON or Parquet.")],
     out: Annotated[Path, option("FILE", "The task file to write.")],
     as_json: Json = False,
 ) -> None:
@@ -115,6 +115,9 @@ def make(
     as_json: Json = False,
     policy: Annotated[str | None, option("MODEL", "An agent that does the deleting, in place of a rule.")] = None,
     url: Url = None,
+    include: Annotated[
+        list[str] | None, option("GLOB", "Files that the tests need, though git ignores them or they look secret.")
+    ] = None,
 ) -> None:
     """Make tasks by deleting tested features from a repository.
 
@@ -135,7 +138,8 @@ def make(
             from playground.evaluation.solve import open_deleter
 
             play = open_deleter(policy, repo, overrides, grader)
-        made = make_tasks(repo, count, out, grader, seed=config.seed if seed is None else seed, play=play)
+        seed = config.seed if seed is None else seed
+        made = make_tasks(repo, count, out, grader, seed=seed, play=play, include=include or ())
         ids = [task.id for task in made.tasks]
         result = vars(made) | {"out": str(out), "count": len(ids), "tasks": ids}
         show(result, f"{out} holds {len(ids)} tasks from {repo}, of which {made.resumed} were there already.")

@@ -35,11 +35,9 @@ def draw_held_out(generate: Generate, number: int, seed: int) -> list[Task]:
     """Distinct held-out tasks, and fewer than `number` if the generator runs out."""
     tasks: dict[str, Task] = {}
     for index in range(number):
-        candidates = _candidates(generate, index, seed, "held out", index)
-        for task in filter(is_held_out, candidates):
-            if content(task) not in tasks:
-                tasks[content(task)] = task
-                break
+        candidates = filter(is_held_out, _candidates(generate, index, seed, "held out", index))
+        if new := next((task for task in candidates if content(task) not in tasks), None):
+            tasks[content(new)] = new
     if len({task.id for task in tasks.values()}) < len(tasks):
         raise InputError("generator: it gives different tasks the same id. Put the seed in the id.")
     return list(tasks.values())

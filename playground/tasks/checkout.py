@@ -1,7 +1,6 @@
 """A user's working folder, read for an agent: less what git ignores, and less what looks like a secret."""
 
 import os
-import re
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -12,16 +11,14 @@ from pathlib import Path
 from playground.common import limits
 from playground.common.errors import InputError
 from playground.tasks.diff import make_diff
-from playground.tasks.workspace import Files, changed, clean_path, folders_of, is_by_product, read_folder, warn_of
+from playground.tasks.private import SECRET as SECRET  # released from this module
+from playground.tasks.private import is_secret
+from playground.tasks.workspace import Files, changed, clean_path, folders_of, is_by_product, read_files, warn_of
 
 MAX_FILE_MB, MAX_TOTAL_MB = limits.SOLVE_FILE_MB, limits.SOLVE_MB
-SECRET = re.compile(
-    r"\.env(rc|[.-](?!example$|sample$|template$).*)?|.*\.(env|pem|key|p12|pfx|jks|keystore|kdbx|tfvars|tfstate)"
-    r"|id_(rsa|dsa|ecdsa|ed25519)|\.(netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials|ssh|aws|gnupg|kube)"
-    r"|\.?(credentials|secrets?)\.(json|ya?ml|toml|ini|txt)",
-    re.IGNORECASE,
-)
 LIST_FILES = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+OPENED_BY_GIT = (".gitignore", ".gitattributes", ".git/HEAD", ".git/config", ".git/index", ".git/info/exclude")
+GIT_SECONDS = 60  # its settings can name more files to open
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,7 @@ class Checkout:
             warn_of("The agent will not see these, which look secret or are large. --include adds one", held_back)
         links = {path for path in sources if os.path.islink(root / path)}  # noqa: PTH114 (it never raises)
         cure = "Give a smaller folder, or list the data in .gitignore"
-        files = read_folder(root, (readable | links | included) - held_back, MAX_TOTAL_MB, cure)
+        files = read_files(root, (readable | links | included) - held_back, MAX_TOTAL_MB, cure)
         return cls(root, files, _git(root, "rev-parse", "--show-prefix").removesuffix("\n"))
 
     def diff(self, files: Files) -> tuple[str, list[str]]:
@@ -135,7 +132,12 @@ def _git(folder: Path, *arguments: str, stdin: str = "") -> str:
     command = ["git", "-c", "core.fsmonitor=", *arguments]
     environment = os.environ | {"GIT_ALLOW_PROTOCOL": "none"}  # a partial clone fetches, by a command of its choosing
     try:
-        done = subprocess.run(command, cwd=folder, env=environment, input=stdin.encode(), capture_output=True)
+        done = subprocess.run(
+            command, cwd=folder, env=environment, input=stdin.encode(), capture_output=True, timeout=GIT_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        cure = "See why `git status` hangs there: one of git's files may be a pipe"
+        raise InputError(f"{folder}: git did not answer within {GIT_SECONDS} s. {cure}.") from None
     except FileNotFoundError:
         raise InputError("git is needed, to learn which files the repository ignores. Install it.") from None
     return "" if done.returncode else os.fsdecode(done.stdout)
@@ -144,7 +146,7 @@ def _git(folder: Path, *arguments: str, stdin: str = "") -> str:
 def _refuse_pipes(root: Path) -> None:
     """git opens these files in every folder that it passes, and would wait for ever on a pipe."""
     for folder in [*root.parents, *(Path(inner) for inner, _, _ in os.walk(root))]:
-        for path in (folder / ".gitignore", folder / ".gitattributes"):
+        for path in (folder / name for name in OPENED_BY_GIT):
             if os.access(path, os.R_OK) and path.is_fifo():
                 raise InputError(f"{path}: this is a pipe, on which git would hang. Remove it.")
 
@@ -163,10 +165,6 @@ def _is_clean(path: str) -> bool:
 
 def _is_readable(root: Path, path: str) -> bool:
     return _is_clean(path) and os.access(root / path, os.R_OK) and (root / path).is_file()
-
-
-def is_secret(path: str) -> bool:
-    return any(map(SECRET.fullmatch, path.split("/")))
 
 
 def _matching(root: Path, pattern: str) -> list[str]:

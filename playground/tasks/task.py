@@ -2,14 +2,25 @@
 
 import base64
 import re
-from collections.abc import Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, PrivateAttr, field_validator
 
-from playground.tasks.workspace import Files, changed, clean_path, digest, folders_of, from_bytes, overlay, read_folder
+from playground.tasks.workspace import (
+    EVERYTHING,
+    Files,
+    changed,
+    clean_path,
+    digest,
+    folders_of,
+    from_bytes,
+    matches,
+    overlay,
+    read_folder,
+)
 
 FORMAT = 1
 
@@ -49,6 +60,23 @@ def write_content(content: str | bytes | None) -> Any:
 Content = Annotated[str | bytes | None, PlainValidator(read_content), PlainSerializer(write_content)]
 
 
+@dataclass
+class Snapshots:
+    """Repos as they were when first read, shared by the tasks of one file or one run. No part of a task's equality."""
+
+    hashes_hidden: bool = field(default=False, compare=False)
+    """Whether digests cover the files that are left out too, as in a run that the first release began."""
+    _repos: dict[tuple, Files] = field(default_factory=dict, compare=False, repr=False)
+    _contents: dict[str | bytes, str | bytes] = field(default_factory=dict, compare=False, repr=False)
+
+    def of(self, repo: Path, include: Sequence[str]) -> Files:
+        """Equal contents are held once, so that many versions of one repository cost little more than one."""
+        if (key := (repo, *include)) not in self._repos:
+            files = {path: self._contents.setdefault(text, text) for path, text in read_folder(repo, *include).items()}
+            self._repos.setdefault(key, files)  # another thread may have been faster
+        return self._repos[key]
+
+
 class Task(BaseModel):
     """A line of a task file. docs/tasks.md describes each field."""
 
@@ -58,6 +86,7 @@ class Task(BaseModel):
     prompt: str
     files: dict[str, Content] = Field(default_factory=dict)
     repo: Path | None = None
+    include: list[str] = Field(default_factory=list)
     tests: dict[str, str] = Field(default_factory=dict)
     solution: dict[str, str | None] = Field(default_factory=dict)
     fail_to_pass: list[str] = Field(default_factory=list)
@@ -70,6 +99,7 @@ class Task(BaseModel):
     difficulty: int = 0
     info: dict[str, Any] = Field(default_factory=dict)
     format: int = Field(default=FORMAT, ge=1, le=FORMAT)
+    _snapshots: Snapshots = PrivateAttr(default_factory=Snapshots)
 
     @field_validator("files", "tests", "solution")
     @classmethod
@@ -88,25 +118,35 @@ class Task(BaseModel):
     def _clean_ids(cls, ids: list[str]) -> list[str]:
         return [clean_path(path.rstrip("/")) + colons + name for path, colons, name in (i.partition("::") for i in ids)]
 
+    def sharing(self, snapshots: Snapshots) -> Self:
+        """The same task, with its `repo` taken from `snapshots`."""
+        task = self.model_copy()
+        task._snapshots = snapshots
+        return task
+
+    @property
+    def snapshot(self) -> Mapping[str, str | bytes]:
+        """The files of `repo`, which is read only once."""
+        return self._snapshots.of(self.repo, self.include) if self.repo else {}
+
     def workspace(self) -> Files:
         """A fresh copy of what the agent sees."""
-        return overlay(read_folder(self.repo) if self.repo else {}, self.files)
+        return overlay(self.snapshot, self.files)
 
     @property
     def digest(self) -> str:
         """Equal for two tasks with the same prompt, workspace and tests, whatever their ids."""
-        return digest(self.prompt, self.workspace(), self.tests)
+        hashed = self.model_copy(update={"include": [EVERYTHING]}) if self._snapshots.hashes_hidden else self
+        return digest(self.prompt, hashed.workspace(), self.tests)
 
     def may_edit(self, path: str) -> bool:
         """Whether a change to `path` reaches the grader. No glob covers the harness: its files must be named."""
         is_harness = HARNESS.fullmatch(path) or (self.command and BUILD.fullmatch(path))
         if self.editable is None:
             return not (is_harness or self.is_test_code(path))
-        globs = [glob.removeprefix("./").rstrip("/") for glob in self.editable]
-        if path in globs or is_harness:
-            return path in globs
-        globs += [glob.replace("**/", "") for glob in globs]
-        return any(fnmatchcase(path, glob) or fnmatchcase(path, glob + "/*") for glob in globs)
+        if is_harness:
+            return path in (glob.removeprefix("./").rstrip("/") for glob in self.editable)
+        return matches(path, self.editable)
 
     def is_test_code(self, path: str) -> bool:
         """By its name, or as a script such as `run.sh` that the command starts and the solution leaves alone."""

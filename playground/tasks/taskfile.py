@@ -15,21 +15,24 @@ from playground.common import limits
 from playground.common.errors import InputError
 from playground.common.files import json_line, open_text, write_text
 from playground.common.json_lines import blaming, numbered_lines, parse_object
+from playground.tasks.copies import check_copies
 from playground.tasks.runners.plain import TEST_FILE
-from playground.tasks.task import FORMAT, Task
+from playground.tasks.task import FORMAT, Snapshots, Task
 from playground.tasks.workspace import folders_of, to_bytes
 
-# A `repo` may lie anywhere else, since a run's own task file points back to it. Its files may be sent to an endpoint.
+# A `repo` may lie anywhere else. Its files may be sent to an endpoint.
 PRIVATE = ("~/.ssh", "~/.aws", "~/.gnupg", "~/.kube", "~/.config", "~/.cache/huggingface/token")
 SYSTEM = ("/etc", "/proc", "/sys")
 MAY_HOLD_A_REPO = ("~/.config",)
 
 
-def load_tasks(path: str | Path, *, coding: bool = True) -> list[Task]:
+def load_tasks(path: str | Path, *, coding: bool = True, snapshots: Snapshots | None = None) -> list[Task]:
     """The tasks in a file, with `repo` and `python` made absolute. Nothing that the file names is run.
 
     Without `coding` they are for an environment of the user's own, and need only an id and a prompt.
+    Each `repo` is read now, unless `snapshots` has it already.
     """
+    snapshots = snapshots or Snapshots()
     tasks: list[Task] = []
     lines: dict[str, int] = {}
     with open_text(path, "task file") as text:
@@ -38,7 +41,9 @@ def load_tasks(path: str | Path, *, coding: bool = True) -> list[Task]:
         text.seek(0)
         for number, line in numbered_lines(text, path):
             with blaming(path, number):
-                task = locate(parse(line, coding), Path(path))
+                task = locate(parse(line, coding), Path(path)).sharing(snapshots)
+                if task.repo:
+                    snapshots.of(task.repo, task.include)
                 if coding:
                     check_tests(task)
                 if lines.setdefault(task.id, number) != number:
@@ -46,6 +51,7 @@ def load_tasks(path: str | Path, *, coding: bool = True) -> list[Task]:
             tasks.append(task)
     if not tasks:
         raise InputError(f"{path}: this task file is empty. Write one JSON object per line.")
+    check_copies(tasks, Path(path))
     return tasks
 
 
@@ -92,6 +98,8 @@ def parse(line: str, coding: bool = True) -> Task:
         raise ValueError(
             f"in {where}, {first['msg'].removeprefix('Value error, ').replace('Input', 'it', 1)}"
         ) from None
+    if task.include and not task.repo:
+        raise ValueError("'include' names files of a 'repo', and this task has none. Remove it")
     if coding and not (task.tests or task.fail_to_pass or task.pass_to_pass or task.command):
         raise ValueError("'tests' is empty, so nothing could solve this task. Add a test file")
     return task

@@ -1,4 +1,4 @@
-"""A workspace is a dict from path to content. `read_folder` makes one from the disk, for every kind of repository."""
+"""A workspace is a dict from path to content. `read_files` makes one from the disk, for every kind of repository."""
 
 import functools
 import hashlib
@@ -7,13 +7,15 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 
 from playground.common import limits
 from playground.common.errors import InputError
 from playground.common.files import RUN_MARK
+from playground.tasks.private import holds_answers, is_secret
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,7 @@ LEFT_OUT = re.compile(
 )
 MARKS = ("pyvenv.cfg", RUN_MARK)  # of a virtual environment, and of a run folder, which holds hidden tests
 SMALLER = "Give a smaller folder, without the data"
+EVERYTHING = "*"  # as a glob
 
 
 @functools.lru_cache(maxsize=4096)
@@ -64,6 +67,8 @@ def folders_of(path: str) -> Iterator[str]:
 
 def overlay(base: Mapping[str, str | bytes], top: Mapping[str, str | bytes | None]) -> Files:
     """`top` laid over `base`. None deletes a file or a folder, and `top` wins where a file meets a folder."""
+    if not top:
+        return dict(base)
     added = {path: content for path, content in top.items() if content is not None}
     needed = {folder for path in added for folder in folders_of(path)}
     kept = {
@@ -101,8 +106,20 @@ def digest(*parts: str | Mapping[str, str | bytes]) -> str:
     return hasher.hexdigest()
 
 
-def read_folder(root: Path, paths: Iterable[str] | None = None, max_mb: int = 0, cure: str = SMALLER) -> Files:
-    """The files at `paths` under `root`, within `max_mb`. By default, all but by-products, within a `repo`'s limit.
+def matches(path: str, globs: Iterable[str]) -> bool:
+    """In these globs `*` also matches `/`, and a folder stands for its contents."""
+    globs = [glob.removeprefix("./").rstrip("/") for glob in globs]
+    globs += [glob.replace("**/", "") for glob in globs]
+    return any(path == glob or fnmatchcase(path, glob) or fnmatchcase(path, glob + "/*") for glob in globs)
+
+
+def read_folder(root: Path, *include: str) -> Files:
+    """A repository as tasks have it: without secrets, answers and what git ignores, unless a glob includes them."""
+    return read_files(root, _shown(root.resolve(), include), limits.REPO_MB, SMALLER)
+
+
+def read_files(root: Path, paths: Iterable[str], max_mb: int, cure: str) -> Files:
+    """The files at `paths` under `root`, within `max_mb`.
 
     A link to one of them becomes a copy. Any other link, and a pipe, is left out with a warning.
     """
@@ -110,16 +127,16 @@ def read_folder(root: Path, paths: Iterable[str] | None = None, max_mb: int = 0,
     if not root.is_dir():
         raise InputError(f"{root}: no such folder. Check the task's repo.")
     try:
-        listed = islice(_walk(root) if paths is None else paths, limits.REPO_FILES + 1)
+        listed = islice(paths, limits.REPO_FILES + 1)
         places = {path: root / path for path in sorted(listed, key=lambda path: path.split("/"))}
         if len(places) > limits.REPO_FILES:
             raise InputError(f"{root}: this holds more than the limit of {limits.REPO_FILES:,} files. {cure}.")
         sizes = _regular_files(places.values())
         targets = {path: place if place in sizes else Path(os.path.realpath(place)) for path, place in places.items()}
         kept = {path: target for path, target in targets.items() if target in sizes}
-        require_size(root, {path: sizes[target] for path, target in kept.items()}, max_mb or limits.REPO_MB, cure)
-        if len(kept) < len(places):
-            _warn_of_dropped(root, tuple(path for path in places if path not in kept))
+        require_size(root, {path: sizes[target] for path, target in kept.items()}, max_mb, cure)
+        if dropped := places.keys() - kept.keys():
+            warn_of(f"{root}: the workspace leaves out pipes, and links that lead to none of its files", dropped)
         contents = {place: from_bytes(place.read_bytes()) for place in sizes}
         return {clean_path(path): contents[target] for path, target in kept.items()}
     except InputError:
@@ -135,13 +152,36 @@ def is_by_product(place: Path) -> bool:
     return os.path.isdir(place) and any((place / mark).exists() for mark in MARKS)  # noqa: PTH112 (it never raises)
 
 
-def _walk(root: Path) -> Iterator[str]:
+def _shown(root: Path, include: Collection[str]) -> Iterator[str]:
+    """The paths for `read_folder`. A hidden folder may be huge, so it is entered only if there is a glob to try."""
+    from playground.tasks.ignored import Ignored  # dulwich is slow to import
+
+    is_ignored = Ignored(root)
+    hidden: set[str] = set()
+
+    def is_hidden(path: str) -> bool:
+        if matches(path, include):
+            return False
+        if not hidden.isdisjoint(folders_of(path)):
+            return True
+        if is_secret(path) or is_ignored(root / path) or holds_answers(root / path):
+            hidden.add(path)
+        return path in hidden
+
+    paths = _walk(root, enters=lambda folder: not is_hidden(folder) or bool(include))
+    yield from (path for path in paths if not is_hidden(path))
+    if hidden:
+        what = "are ignored by git, look secret, or hold tasks or episodes"
+        warn_of(f"{root}: the workspace leaves out these, which {what}. If the tests need one, `include` it", hidden)
+
+
+def _walk(root: Path, enters: Callable[[str], bool]) -> Iterator[str]:
     """The paths of all but folders and by-products. It follows no link."""
     for folder, folders, names in os.walk(root):
-        folders[:] = [name for name in folders if not is_by_product(Path(folder, name))]
+        inside = "".join(f"{name}/" for name in Path(folder).relative_to(root).parts)
+        folders[:] = [name for name in folders if not is_by_product(Path(folder, name)) and enters(inside + name)]
         links = [name for name in folders if Path(folder, name).is_symlink()]
-        inside = Path(folder).relative_to(root).parts
-        yield from ("/".join([*inside, name]) for name in names + links if not LEFT_OUT.fullmatch(name))
+        yield from (inside + name for name in names + links if not LEFT_OUT.fullmatch(name))
 
 
 def _regular_files(places: Iterable[Path]) -> dict[Path, int]:
@@ -156,11 +196,6 @@ def require_size(root: Path, sizes: Mapping[str, int], max_mb: int, cure: str) -
     if sum(sizes.values()) > max_mb * limits.MB:
         problem = f"its files hold more than the limit of {max_mb:,} MB"
         raise InputError(f"{root}: {problem}. The largest is {max(sizes, key=sizes.__getitem__)}. {cure}.")
-
-
-@functools.cache  # a repository is read again for each episode
-def _warn_of_dropped(root: Path, paths: tuple[str, ...]) -> None:
-    warn_of(f"{root}: the workspace leaves out pipes, and links that lead to none of its files", paths)
 
 
 def warn_of(what: str, paths: Collection[str]) -> None:

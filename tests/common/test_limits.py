@@ -152,7 +152,7 @@ def test_a_large_repo(write, tmp_path, monkeypatch, name, value):
     assert len(task.workspace()) == 2
     (tmp_path / "repo/two").symlink_to("data")
     with refused(f"more than the limit of {value} ", within_mb=0.3):
-        task.workspace()
+        Task(id="a", prompt="", repo=tmp_path / "repo").workspace()
 
 
 def test_a_large_folder_to_solve_in(write, tmp_path):

@@ -243,12 +243,21 @@ def test_programs_run_and_what_is_not_kept_is_told(mock, repo, caplog):
         assert ran == "ok" and "new file mode 100755" in solution.diff
 
 
-@pytest.mark.parametrize("pipe", [".gitignore", "lib/.gitignore", ".gitattributes", "../.gitignore"])
+@pytest.mark.parametrize("pipe", [".gitignore", "lib/.gitignore", ".gitattributes", "../.gitignore", "../.git/index"])
 def test_a_pipe_that_git_would_open_is_refused(repo, pipe):
     write(repo / "lib", {"m.py": ""})
     git(repo.parent, "init")
     os.mkfifo(repo / pipe)
     with pytest.raises(InputError, match=rf"{(repo / pipe).name}: this is a pipe"):
+        Checkout.read(repo)
+
+
+def test_git_is_not_awaited_for_ever(repo, monkeypatch):
+    git(repo, "init")
+    os.mkfifo(repo.parent / "pipe")
+    git(repo, "config", "core.excludesFile", str(repo.parent / "pipe"))
+    monkeypatch.setattr("playground.tasks.checkout.GIT_SECONDS", 0.3)
+    with pytest.raises(InputError, match="git did not answer"):
         Checkout.read(repo)
 
 

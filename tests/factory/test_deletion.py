@@ -243,7 +243,7 @@ def test_an_interrupted_run_keeps_its_tasks_and_goes_on(tmp_path, grader, monkey
     assert made.resumed == 2 and [len(task.info["feature"]) for task in made.tasks] == [1, 1, 2]
     assert load_tasks(out) == [kept[0], *made.tasks] and made.tasks[:2] == kept[1:]
     assert not any("tasks.jsonl" in task.files for task in made.tasks)
-    assert read_folder(repo).keys() == {*CALC, "tasks.jsonl"}
+    assert read_folder(repo, "*").keys() == {*CALC, "tasks.jsonl"}
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from playground.common.errors import InputError
 from playground.runs.fingerprint import tasks_hash
-from playground.tasks import Grader, Task, check_new_path, clean_path, load_tasks, overlay, save_tasks
+from playground.tasks import Grader, Snapshots, Task, check_new_path, clean_path, load_tasks, overlay, save_tasks
 
 GOOD = {"id": "a", "prompt": "Fix café\u2028.", "files": {"a.py": "x = 1\r\n"}, "tests": {"test_a.py": "def test(): 0"}}
 
@@ -49,6 +49,7 @@ def test_files_as_people_save_them(tmp_path, encoding, end):
         (line(timeout=0), "in 'timeout'"),
         (line(timeout=True), "in 'timeout', it should be a number"),
         (line(prompt="?").replace("?", "\\ud800"), "half a character"),
+        (line(include=[".env"]), "this task has none"),
         (line(repo="absent"), "is not a folder"),
         (line(format=2, novelty=1), "Upgrade"),
     ],
@@ -96,10 +97,12 @@ def test_a_repo_has_the_files_and_the_digest_that_released_runs_recorded(tmp_pat
         (tmp_path / name).write_text("*.log\n")
     os.mkfifo(tmp_path / ".gitignore")
     (tmp_path / "alias").symlink_to("a/b")
-    task = Task(id="a", prompt="", repo=tmp_path)
+    task = Task(id="a", prompt="", repo=tmp_path, include=["*"])
     in_order = [".env", "a/b", "a-b/c", "a.b", "alias", "build/x", "node_modules/x", "sub/.gitignore", "x.log"]
     assert list(task.workspace()) == in_order
     assert task.digest == "e5e41f108a44f31bbecb915c1bb91cd86dbb30bc4e4948120d9b6ec6e6f68337"
+    resumed = Task(id="a", prompt="", repo=tmp_path).sharing(Snapshots(hashes_hidden=True))
+    assert resumed.digest == task.digest and ".env" not in resumed.workspace()
 
 
 def test_saving_elsewhere_round_trips(tmp_path, monkeypatch):

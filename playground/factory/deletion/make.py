@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -48,14 +48,22 @@ class Made:
 
 
 def make_tasks(
-    repo: str | Path, count: int, out: str | Path, grader: Grader, *, seed: int = 0, play: Play | None = None
+    repo: str | Path,
+    count: int,
+    out: str | Path,
+    grader: Grader,
+    *,
+    seed: int = 0,
+    play: Play | None = None,
+    include: Sequence[str] = (),
 ) -> Made:
     """Add tasks to the file `out`, until it has `count` from `repo` or the features run out.
 
     With `play`, an agent does the deleting. The interpreter and the time limit are the grader's.
+    `include` has globs of files to carry though git ignores them or they look secret.
     """
     folder, out = Path(repo), Path(out)
-    files = read_repository(folder, out)
+    files = read_repository(folder, out, include)
     _require_writable(out)
     saved, this = load_tasks(out) if out.exists() and out.stat().st_size else [], digest(files)
     ours = [task for task in saved if is_deletion(task) and task.info["digest"] == this]

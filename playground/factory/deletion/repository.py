@@ -3,6 +3,7 @@
 import io
 import re
 import tokenize
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +12,8 @@ from playground.common.errors import InputError
 from playground.factory.deletion.graph import Graph
 from playground.factory.deletion.settings import Settings
 from playground.tasks import Files
-from playground.tasks.checkout import is_secret
 from playground.tasks.task import HARNESS, TEST_CODE
-from playground.tasks.workspace import changed, read_folder, require_size, warn_of
+from playground.tasks.workspace import changed, read_folder, require_size
 
 BUILT = ("build", "dist")  # each holds a second copy of the code
 # Folders that tools leave behind, each with the words by which Python code shows that it needs one.
@@ -22,6 +22,7 @@ BY_PRODUCTS = {
     r"node_modules": r"node_modules|[\"'](node|npm|npx)[\"' ]",
     r"[^/]+\.egg-info": r"importlib[._]metadata|importlib import .*metadata|pkg_resources|egg-info",
 }
+MAY_BE_NEEDED = ("*htmlcov", "*node_modules", "*.egg-info")  # those folders, which git usually ignores
 NEVER_TESTED = re.compile(r"setup\.py|noxfile\.py|docs?/(.*/)?conf\.py")
 MAX_BYTES = 50 << 20
 
@@ -64,18 +65,15 @@ def is_test_support(path: str) -> bool:
     return bool(TEST_CODE.fullmatch(path) or HARNESS.fullmatch(path))
 
 
-def read_repository(folder: Path, task_file: Path | None = None) -> Files:
+def read_repository(folder: Path, task_file: Path | None = None, include: Sequence[str] = ()) -> Files:
     """The files that every task will carry, by-products aside."""
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Give the top folder of a repository that has pytest tests.")
-    files = read_folder(folder)
+    files = read_folder(folder, *MAY_BE_NEEDED, *include)
     if task_file and task_file.resolve().is_relative_to(folder.resolve()):
         files.pop(task_file.resolve().relative_to(folder.resolve()).as_posix(), None)
     built = tuple(f"{top}/" for top in BUILT if f"{top}/__init__.py" not in files)
     files = {path: content for path, content in files.items() if not path.startswith(built)}
-    if secrets := set(filter(is_secret, files)):
-        warn_of("The tasks leave out these files, which look secret", secrets)
-        files = {path: content for path, content in files.items() if path not in secrets}
     sizes = {path: len(content) for path, content in without_by_products(files).items()}
     require_size(folder, sizes, MAX_BYTES >> 20, "Each task would carry them all, so use a copy without the data")
     return {path: _as_text(content) if path.endswith(".py") else content for path, content in files.items()}
