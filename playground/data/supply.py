@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from random import Random
 
@@ -13,7 +13,7 @@ from playground.config.plugins import Loaded, load
 from playground.config.plugins.generators import declared_levels
 from playground.data.generated import Generate, content, draw_held_out, draw_training
 from playground.data.generator import level_in_turn
-from playground.tasks import Task, load_tasks
+from playground.tasks import Snapshots, Task, load_tasks
 from playground.tasks.deletions import features
 
 log = logging.getLogger(__name__)
@@ -24,11 +24,12 @@ HELD_OUT_ONE_IN = 5  # of a task file
 class TaskSupply:
     """A run's training and held-out tasks. Files are read at once, so that a fault in one shows before any training."""
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, config: Config, snapshots: Snapshots | None = None) -> None:
+        self.config, self.snapshots = config, snapshots or Snapshots()
         self.is_coding = uses_grader(config)
-        self.training = load_tasks(config.rl.tasks, coding=self.is_coding) if config.rl.tasks else []
-        self._held_out = load_tasks(config.eval.tasks, coding=self.is_coding) if config.eval.tasks else None
+        read = partial(load_tasks, coding=self.is_coding, snapshots=self.snapshots)
+        self.training = read(config.rl.tasks) if config.rl.tasks else []
+        self._held_out = read(config.eval.tasks) if config.eval.tasks else None
         self.from_files = self.training + (self._held_out or [])
         self.overlaps = False  # whether RL has nothing to train on but the evaluation's tasks
         if config.rl.tasks:
@@ -60,7 +61,7 @@ class TaskSupply:
         task = self.generator(seed, index=index, **chosen)
         if not isinstance(task, Task):
             raise self.generator.error(f"gave {task!r:.60}")
-        return task.model_copy(update=chosen)
+        return task.model_copy(update=chosen).sharing(self.snapshots)
 
     @cached_property
     def held_out(self) -> list[Task]:

@@ -44,7 +44,7 @@ def content_hash(texts: Iterable[str]) -> str:
 
 
 def tasks_hash(tasks: Iterable[Task]) -> str:
-    return content_hash(json.dumps(task.model_dump(exclude={"repo"})) + task.digest for task in tasks)
+    return content_hash(json.dumps(task.model_dump(exclude={"repo", "include"})) + task.digest for task in tasks)
 
 
 def refuse_changes(done: dict[StageName, Fingerprint], config: Config, contents: dict[str, Any], folder: str) -> None:

@@ -1,6 +1,7 @@
 """What a run makes of its inputs before it trains: the config that it records, their hashes, and its tokenizer."""
 
 import logging
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,12 @@ from playground.data.demonstrations import generator_demonstrates, transcripts
 from playground.data.supply import TaskSupply
 from playground.model.architecture import Architecture
 from playground.parallel import World
+from playground.runs.checkpoint import DamagedCheckpoint, read_state
 from playground.runs.fingerprint import content_hash, tasks_hash
+from playground.runs.folder import RunFolder
 from playground.runs.models import check_vocabulary, load_tokenizer
-from playground.tasks import Grader
+from playground.tasks import Grader, Snapshots
+from playground.tasks.workspace import digest
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +42,20 @@ def resolve_config(config: Config, architecture: Architecture, world: World) -> 
     return config
 
 
+def open_tasks(config: Config, out: str | Path) -> TaskSupply:
+    """The tasks of the run in the folder `out`. One that the first release began keeps that release's digests.
+
+    They cover a repo's hidden files too, and they decide both its fingerprints and which tasks it holds out.
+    """
+    stored = {}
+    for checkpoint in reversed(RunFolder(out).saved()):
+        with suppress(DamagedCheckpoint):
+            stored = read_state(checkpoint).fingerprints
+            break
+    is_earlier = any("generator.repo" not in keys for stage, keys in stored.items() if stage != "pretrain")
+    return TaskSupply(config, Snapshots(hashes_hidden=is_earlier))
+
+
 def hash_inputs(config: Config, corpus: Corpus, tasks: TaskSupply) -> dict[str, Any]:
     """What stands in a fingerprint for each key that names a file or a plug-in."""
     contents = plugins.versions(config)
@@ -49,6 +67,8 @@ def hash_inputs(config: Config, corpus: Corpus, tasks: TaskSupply) -> dict[str, 
         text = read_text(config.warm_start.demonstrations, "episode file")
         contents["warm_start.demonstrations"] = content_hash([tidied(text)])
         contents["earlier.warm_start.demonstrations"] = content_hash([text])  # what earlier releases stored
+    repo = None if tasks.training else tasks.generate(0, 0).snapshot
+    contents["generator.repo"] = content_hash([digest(repo)]) if repo else None
     if config.rl.tasks:
         contents["rl.tasks"] = tasks_hash(tasks.training)
         if not generator_demonstrates(config):

@@ -15,6 +15,7 @@ from playground.parallel import World
 from playground.runs.checkpoint import RunState
 from playground.runs.folder import FORMAT, RunFolder
 from playground.tasks import save_tasks
+from playground.tasks.copies import with_copies
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ def prepare_folder(
     folder.roll_back(state)
     write_text(folder.config, dump_config(config))
     if "rl" not in state.fingerprints:
-        save_tasks(tasks.held_out, folder.held_out)
+        save_tasks(with_copies(tasks.held_out, folder.path), folder.held_out)
 
 
 def write_summary(folder: RunFolder, state: RunState, world: World, tasks: TaskSupply) -> dict[str, Any]:

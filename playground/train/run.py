@@ -29,7 +29,7 @@ from playground.report import write_report
 from playground.runs.checkpoint import load_tensors, named_tensors
 from playground.runs.fingerprint import fingerprint, refuse_changes
 from playground.runs.folder import RunFolder
-from playground.runs.inputs import hash_inputs, resolve_config, tokenizer_for
+from playground.runs.inputs import hash_inputs, open_tasks, resolve_config, tokenizer_for
 from playground.runs.listeners import open_callbacks, open_logger
 from playground.runs.models import Source
 from playground.runs.records import prepare_folder, write_summary
@@ -46,7 +46,7 @@ def open_run(config: Config, out: str | Path) -> Iterator["Run"]:
     """The run in the folder `out`, new or resumed, with that folder claimed and its sandbox open."""
     started = time.monotonic()
     preflight.check_plugins(config)
-    world, corpus, tasks = World.launched(config), Corpus(config), TaskSupply(config)
+    world, corpus, tasks = World.launched(config), Corpus(config), open_tasks(config, out)
     preflight.check_tasks(config, tasks)
     folder = RunFolder(out)
     with grader_for_run(tasks, folder) as grader, ExitStack() as stack:

@@ -11,10 +11,13 @@ from playground import InputError
 from playground.tasks import Grader, Task, load_tasks, overlay
 
 STORED = Path(__file__).with_name("tasks_1.jsonl")
+INCLUDING = STORED.with_name("tasks_1_include.jsonl")
 
 
 def test_the_stored_tasks_use_every_field_and_keep_their_meaning():
-    assert {name for line in STORED.read_bytes().splitlines() for name in json.loads(line)} == set(Task.model_fields)
+    lines = STORED.read_bytes().splitlines() + INCLUDING.read_bytes().splitlines()
+    assert {name for line in lines for name in json.loads(line)} == set(Task.model_fields)
+    assert "todo.txt" in load_tasks(INCLUDING)[0].workspace()
     add, answer = load_tasks(STORED)
     assert add.workspace() == {
         "calc.py": "def add(a, b):\n    return a - b\n",
