@@ -64,7 +64,7 @@ class Agent:
                 request.context,
                 max_new_tokens=request.max_tokens,
                 temperature=temperature,
-                stop=[self.chat.stop],
+                stop=self.chat.stops,
                 seed=seed_at(seeds[index], len(request.episode.turns)),
             )
 

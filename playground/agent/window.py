@@ -4,13 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping
 from typing import Generic, TypeVar
 
-from playground.agent.chat import Chat
+from playground.agent.chat import CUT_MARK, Chat
 from playground.agent.episode import Ending, Episode, Fault, Reply, Request, Segment, ToolCall, Turn
 from playground.agent.summarization import FULL_WORDING, OVERFLOWS, TERSE_WORDING, Wording
 from playground.agent.tools import Tool, call_tool
 from playground.config.schema import AgentConfig
-
-CUT_MARK = " [cut]"
 
 Asked = TypeVar("Asked")
 Answered = TypeVar("Answered")
@@ -116,8 +114,7 @@ class TokenWindow(ContextWindow[Request, Reply]):
         super().__init__(episode, config, tools)
         self.chat = chat
         self.default_wording = TERSE_WORDING if chat.is_terse else FULL_WORDING
-        self.cut_mark = chat.encode(CUT_MARK)
-        self.shortest_result = len(chat.message("tool", self.cut_mark)) + len(chat.header)
+        self.shortest_result = len(chat.message("tool", CUT_MARK)) + len(chat.header)
         self.restart(episode.prompt)
 
     @property
@@ -138,7 +135,7 @@ class TokenWindow(ContextWindow[Request, Reply]):
 
     def next_context(self, for_note: bool) -> int:
         if for_note:
-            return self.size + len(self._user_message(self.wording.request)) + len(self.chat.header)
+            return self.size + len(self.chat.message("user", self.wording.request)) + len(self.chat.header)
         return self.size + len(self.header)
 
     def restart(self, prompt: str) -> None:
@@ -148,7 +145,7 @@ class TokenWindow(ContextWindow[Request, Reply]):
         self.turn_offsets: list[int] = []  # where each turn in view begins, header included
 
     def add_user_message(self, text: str) -> None:
-        self.tokens.extend(self._user_message(text))
+        self.tokens.extend(self.chat.message("user", text))
         self.header = self.chat.header
 
     def drop_oldest_turn(self) -> None:
@@ -162,7 +159,7 @@ class TokenWindow(ContextWindow[Request, Reply]):
         self.tokens.extend(self.header)
         reply = yield Request(self.episode, self.tokens.copy(), max_tokens, is_note)
 
-        text, call = self.chat.read(reply.tokens)
+        text, call = self.chat.read(reply.tokens, self.tools, self.tokens)
         segment, start = len(self.episode.segments) - 1, self.size
         turn = Turn(segment, start, start + len(reply.tokens), text, reply.logprobs, is_note, None if is_note else call)
         self.episode.segments[-1].routes = reply.routes
@@ -170,18 +167,10 @@ class TokenWindow(ContextWindow[Request, Reply]):
         return self.record(turn)
 
     def was_cut(self, turn: Turn) -> bool:
-        return self.episode.tokens(turn)[-1] != self.chat.stop
+        return self.episode.tokens(turn)[-1] not in self.chat.stops
 
     def add_result(self, turn: Turn, result: str) -> None:
-        content = self.chat.encode(result)
-        framing = len(self.chat.message("tool", [], turn.call)) + len(self.chat.header)
-        space = self.limit + self.overflow.reclaimable(self) - self.size - framing
-        if len(content) > max(space, len(self.cut_mark)):
-            content = content[: max(space - len(self.cut_mark), 0)] + self.cut_mark
-            result = self.chat.decode(content)
-        turn.result, turn.result_tokens = result, len(content)
-        self.tokens.extend(self.chat.message("tool", content, turn.call))
+        space = self.limit + self.overflow.reclaimable(self) - self.size - len(self.chat.header)
+        turn.result, turn.result_tokens, message = self.chat.result(result, turn.call, space)
+        self.tokens.extend(message)
         self.header = self.chat.header_after_tool
-
-    def _user_message(self, text: str) -> list[int]:
-        return self.chat.message("user", self.chat.encode(text))

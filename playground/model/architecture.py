@@ -24,6 +24,10 @@ class Yarn(BaseModel):
     """How much the rotary part of a logit is sharpened. 0 means unset."""
     mscale_all_dim: float = Field(default=1.0, ge=0)
     """How much the whole logit is sharpened. 0 means unset."""
+    attention_factor: float | None = Field(default=None, gt=0)
+    """The gain on the rotary part of queries and keys, in place of the one that `mscale` gives."""
+    truncate: bool = True
+    """Whether the ramp from fast pairs to slow begins and ends at whole pairs."""
 
     @model_validator(mode="after")
     def _check_betas(self) -> Self:

@@ -28,8 +28,9 @@ def _yarn_ramp(yarn: Yarn, width: int, theta: float) -> list[float]:
     def pair_that_turns(times: float) -> float:
         return width / 2 * math.log(yarn.original_context / (2 * math.pi * times), theta)
 
-    low = max(math.floor(pair_that_turns(yarn.beta_fast)), 0)
-    high = min(math.ceil(pair_that_turns(yarn.beta_slow)), width - 1)
+    low, high = max(pair_that_turns(yarn.beta_fast), 0), min(pair_that_turns(yarn.beta_slow), width - 1)
+    if yarn.truncate:
+        low, high = math.floor(low), math.ceil(high)
     return [(i - low) / (high - low or 1e-3) for i in range(width // 2)]
 
 
@@ -53,7 +54,9 @@ def softmax_scale(arch: Architecture) -> float:
 def rotations(arch: Architecture, positions: Tensor) -> Tensor:
     """The complex factors (B, T, 1, rotated_dim / 2) of (B, T) positions, which all heads and layers share."""
     yarn, gain = arch.yarn, 1.0
-    if yarn and yarn.mscale and yarn.mscale_all_dim:
+    if yarn and yarn.attention_factor:
+        gain = yarn.attention_factor
+    elif yarn and yarn.mscale and yarn.mscale_all_dim:
         gain = sharpening(yarn, yarn.mscale) / sharpening(yarn, yarn.mscale_all_dim)
     elif yarn:
         gain = sharpening(yarn, 1.0)

@@ -4,7 +4,7 @@ import json
 import logging
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,13 @@ from typing import Any
 import torch
 from transformers import PreTrainedTokenizerBase
 
+from playground.agent.chat import Chat
 from playground.common.errors import InputError
 from playground.common.files import read_text, write_text
 from playground.model.huggingface import hub, load_weights
 from playground.model.huggingface.families import family_of
 from playground.model.huggingface.saving import save_pretrained
-from playground.model.huggingface.tokenizer import GENERATION, TOKEN_IDS, has_tokenizer, read_generation
+from playground.model.huggingface.tokenizer import GENERATION, TOKEN_IDS, has_tokenizer, read_generation, stop_tokens
 from playground.model.transformer import Transformer
 from playground.parallel import World
 from playground.parallel.sharding import empty_model
@@ -68,11 +69,15 @@ def _load(source: Source, dtype: torch.dtype | None) -> tuple[Transformer, dict[
 
 
 def _take_generation(source: Source, tokenizer: PreTrainedTokenizerBase | None) -> dict[str, Any]:
-    """The settings of the model that this one began as. Where they name no stop token, the tokenizer's serves."""
+    """The settings of the model that this one began as, with every token at which the agent's turns stop."""
     if tokenizer is None:
         return read_generation(source.weights)
     ids = {key: value for key in TOKEN_IDS if (value := getattr(tokenizer, key)) is not None}
-    return ids | tokenizer.init_kwargs.pop(GENERATION, {})
+    stops = stop_tokens(tokenizer)
+    with suppress(InputError):  # without a chat template there are no turns
+        stops = Chat(tokenizer).stops
+    generation = ids | tokenizer.init_kwargs.pop(GENERATION, {})
+    return generation | ({"eos_token_id": stops if len(stops) > 1 else stops[0]} if stops else {})
 
 
 def _save_tokenizer(tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +21,8 @@ BARE = re.compile(rf'\s*+(?:<\|python_tag\|>)?(?={BRACE}\s*"(?:name|type)")')  #
 HAS_ARGUMENTS = re.compile(r'"(arguments|parameters)"\s*:')
 NOT_PROSE = r"(?! \w)"
 
+Tools = Mapping[str, Callable[..., Any]]
+
 
 class CallFormat:
     """How a model spells a call. `example` is one with slots for its name and arguments, and may pick a subclass.
@@ -29,7 +31,7 @@ class CallFormat:
     """
 
     def __new__(cls, example: str = "") -> "CallFormat":
-        is_json = '"name"' in example.partition(NAME)[0]
+        is_json = '"name"' in example.partition(NAME)[0] and HAS_ARGUMENTS.search(example)
         chosen = TerseFormat if example == TERSE else JsonFormat if is_json else CallFormat
         return super().__new__(chosen if cls is CallFormat else cls)
 
@@ -62,11 +64,11 @@ class CallFormat:
         """The text of a call, and what goes in its slots."""
         return self.example, {NAME: call.name, ARGUMENTS: call.arguments or "{}"}
 
-    def read(self, text: str) -> ToolCall | None:
-        """A turn's first call, if it has one."""
+    def read(self, text: str, tools: Tools | None = None) -> ToolCall | None:
+        """A turn's first call, if it has one. `tools` give the types of arguments, in a format that shows none."""
         first, last = (re.search(r"<[^<>]+>|```|$", part.strip())[0] for part in (self.opener, self.after))  # type: ignore[index]
-        between = _loosely(self.between).replace(":0", r":(?P<number>\d+)")
-        pattern = rf"{_loosely(self.opener)}\s*(?P<name>[\w.-]+)\s*{between}\s*(?P<arguments>.*)"
+        between = loosely(self.between).replace(":0", r":(?P<number>\d+)")
+        pattern = rf"{loosely(self.opener)}\s*(?P<name>[\w.-]+)\s*{between}\s*(?P<arguments>.*)"
         if not (call := re.search(pattern, text, re.DOTALL)):
             is_attempt = first and re.search(re.escape(first) + NOT_PROSE, text)
             return ToolCall("", f"(unreadable) {text}") if is_attempt else None
@@ -84,7 +86,7 @@ class TerseFormat(CallFormat):
     def fill(self, call: ToolCall) -> tuple[str, dict[str, str]]:
         return super().fill(call) if call.arguments else (f"{CALL}{NAME}", {NAME: call.name})
 
-    def read(self, text: str) -> ToolCall | None:
+    def read(self, text: str, tools: Tools | None = None) -> ToolCall | None:
         call = re.search(rf"{re.escape(CALL)}\s*([^\s{{]*)\s*(.*)", text, re.DOTALL)
         return ToolCall(call[1], call[2]) if call else None
 
@@ -96,7 +98,7 @@ class JsonFormat(CallFormat):
     def opener(self) -> str:
         return re.split(r"[\[{]", self.before)[0].strip()
 
-    def read(self, text: str) -> ToolCall | None:
+    def read(self, text: str, tools: Tools | None = None) -> ToolCall | None:
         return next(iter(json_calls(text, [self.opener])), None)
 
 
@@ -157,6 +159,6 @@ def call_id(call: ToolCall) -> str:
     return f"{CALL_ID.replace(NAME, call.name).removesuffix('0')}{call.number}"
 
 
-def _loosely(text: str) -> str:
-    """A pattern that matches `text` with any white space, or none, where it has some."""
-    return r"\s*".join(map(re.escape, text.split()))
+def loosely(text: str) -> str:
+    """A pattern that matches `text` with any white space, or none, where it has some or where two tags meet."""
+    return r"\s*".join(map(re.escape, text.replace("><", "> <").split()))

@@ -33,6 +33,12 @@ def _schema(name: str, function: Callable[..., Any], is_method: bool) -> dict[st
     return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 
 
+def argument_types(tool: Callable[..., Any], key: str) -> set[str | None]:
+    """The JSON types that a model is told an argument may have. None stands for any."""
+    shape = tool_schema("", tool)["function"]["parameters"]["properties"].get(key, {"type": "string"})
+    return {option.get("type") for option in shape.get("anyOf", [shape])}
+
+
 class BadArguments(Exception):
     """The text of a call does not fit the tool."""
 

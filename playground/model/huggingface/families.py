@@ -17,7 +17,7 @@ class Family:
     implied: dict[str, Any]
     """Our fields that have the same value in the whole family."""
     defaults: dict[str, Any]
-    """For their keys that a config may leave out."""
+    """For their keys that a config may leave out: the values that transformers then takes."""
     renames: dict[str, str] = field(default_factory=dict)
     """Where its tensors' names differ from DeepSeek's."""
     stacks_experts: bool = False
@@ -37,7 +37,7 @@ COMMON_KEYS = {
     "tie_embeddings": "tie_word_embeddings",
     "max_positions": "max_position_embeddings",
 }
-COMMON_DEFAULTS = {"tie_word_embeddings": False, "max_position_embeddings": None}
+COMMON_DEFAULTS = {"tie_word_embeddings": False, "max_position_embeddings": None, "rms_norm_eps": 1e-6}
 UNSCALED = {"attention_scale": None, "embedding_scale": 1.0, "residual_scale": 1.0, "logit_divisor": 1.0}
 
 CONFIG_KEYS = COMMON_KEYS | {
@@ -64,11 +64,13 @@ DEEPSEEK_V3 = Family(
     "DeepseekV3ForCausalLM",
     CONFIG_KEYS,
     UNSCALED | {"attention": "latent", "router": "sigmoid", "later_dense_layers": ()},
-    OPTIONAL_KEYS,
+    OPTIONAL_KEYS
+    | {"first_k_dense_replace": 3, "n_shared_experts": 1, "num_experts_per_tok": 8, "n_group": 8, "topk_group": 4}
+    | {"routed_scaling_factor": 2.5, "norm_topk_prob": True},
 )
 
 GROUPED_KEYS = COMMON_KEYS | {"kv_heads": "num_key_value_heads", "head_dim": "head_dim"}
-GROUPED_DEFAULTS = COMMON_DEFAULTS | {"num_key_value_heads": None, "head_dim": None, "rms_norm_eps": 1e-6}
+GROUPED_DEFAULTS = COMMON_DEFAULTS | {"num_key_value_heads": None, "head_dim": None}
 PLAIN_EXPERTS = {"router": "softmax", "shared_experts": 0, "expert_groups": 1, "routed_scale": 1.0}
 LLAMA = Family(
     "llama",
@@ -95,7 +97,7 @@ QWEN3_MOE = Family(
         "normalize_routes": "norm_topk_prob",
     },
     UNSCALED | PLAIN_EXPERTS | {"attention": "grouped", "qk_norm": True},
-    GROUPED_DEFAULTS | {"norm_topk_prob": False},
+    GROUPED_DEFAULTS | {"norm_topk_prob": False, "num_key_value_heads": 4, "num_experts_per_tok": 8},
 )
 GRANITE_SCALES = {
     "attention_scale": "attention_multiplier",
@@ -111,7 +113,7 @@ GRANITE_MOE = Family(
     | {"experts": "num_local_experts", "active_experts": "num_experts_per_tok", "expert_width": "intermediate_size"},
     PLAIN_EXPERTS
     | {"attention": "grouped", "qk_norm": False, "normalize_routes": True, "dense_layers": 0, "later_dense_layers": ()},
-    GROUPED_DEFAULTS | dict.fromkeys(GRANITE_SCALES.values(), 1.0),
+    GROUPED_DEFAULTS | dict.fromkeys(GRANITE_SCALES.values(), 1.0) | {"num_experts_per_tok": 2},
     renames={
         "mlp.gate.weight": "block_sparse_moe.router.layer.weight",
         "mlp.experts.gate_up": "block_sparse_moe.input_linear.weight",

@@ -10,7 +10,7 @@ from playground.common.errors import InputError
 from playground.common.local import local, region
 from playground.model.huggingface.config import read_architecture
 from playground.model.huggingface.shards import StoredTensors
-from playground.model.huggingface.weight_map import their_tensors
+from playground.model.huggingface.weight_map import EMBEDDING, HEAD, their_tensors
 from playground.model.transformer import Transformer
 
 
@@ -28,6 +28,8 @@ def load_weights(model: Transformer, folder: Path) -> dict[str, torch.dtype]:
     dtypes = {}
     with ExitStack() as stack:
         stored = StoredTensors(folder, stack)
+        if model.architecture.tie_embeddings and HEAD in stored.unread:  # either name may hold the tied matrix
+            stored.unread.setdefault(EMBEDDING, stored.unread[HEAD])
         for name, part in their_tensors(model):
             values = stored.take(name, part.shape, part.rows if part.view.numel() else slice(0, 0))
             dtypes[name] = values.dtype
@@ -43,7 +45,7 @@ def load_weights(model: Transformer, folder: Path) -> dict[str, torch.dtype]:
 
 def is_redundant(name: str, tensor: Tensor, model: Transformer) -> bool:
     """Whether the logits are the same without this tensor."""
-    if name == "lm_head.weight":  # a copy of the embedding that it is tied to
+    if name == HEAD:  # a copy of the embedding that it is tied to
         head = local(model.head.weight.detach())
         return torch.equal(tensor[region(model.head.weight)].to(head), head)
     return tensor.numel() == 0 or name.endswith("rotary_emb.inv_freq")

@@ -15,7 +15,7 @@ from playground.common.files import write_text
 from playground.model.huggingface.config import their_config
 from playground.model.huggingface.shards import INDEX, WEIGHTS
 from playground.model.huggingface.tokenizer import TOKEN_IDS
-from playground.model.huggingface.weight_map import their_tensors
+from playground.model.huggingface.weight_map import EMBEDDING, HEAD, their_tensors
 from playground.model.transformer import Transformer
 
 SHARD_BYTES = 5 * 10**9
@@ -31,6 +31,9 @@ def save_pretrained(
     """Write a whole model's weights and configs, and return the config. `dtypes` converts the tensors that it names."""
     tensors = {name: part.view for name, part in their_tensors(model)} | _placeholders(model)
     dtypes = {name: tensor.dtype for name, tensor in tensors.items()} | dict(dtypes or {})
+    config = their_config(model.architecture)
+    if HEAD not in tensors and not config["tie_word_embeddings"]:
+        tensors[HEAD], dtypes[HEAD] = tensors[EMBEDDING], dtypes[EMBEDDING]
     sizes = {name: tensor.numel() * dtypes[name].itemsize for name, tensor in tensors.items()}
     files = _share_out(sizes, shard_bytes)
     for file, names in files.items():  # copies, since safetensors refuses views of one parameter
@@ -39,8 +42,8 @@ def save_pretrained(
         weight_map = {name: file for file, names in files.items() for name in names}
         write_json(folder / INDEX, {"metadata": {"total_size": sum(sizes.values())}, "weight_map": weight_map})
 
-    dtype = str(dtypes["model.embed_tokens.weight"]).removeprefix("torch.")
-    config = their_config(model.architecture) | {key: generation.get(key) for key in TOKEN_IDS}
+    dtype = str(dtypes[EMBEDDING]).removeprefix("torch.")
+    config |= {key: generation.get(key) for key in TOKEN_IDS}
     config |= {"dtype": dtype, "torch_dtype": dtype}  # as transformers 5 and 4 spell it
     config |= {"transformers_version": transformers.__version__}
     write_json(folder / "config.json", config)

@@ -60,7 +60,21 @@ def read_generation(folder: Path) -> dict[str, Any]:
     model, generation = folder / "config.json", folder / "generation_config.json"
     config = read_text_config(model) if model.is_file() else {}
     ids = {key: config[key] for key in TOKEN_IDS if config.get(key) is not None}
-    return ids | (read_json(generation, "generation config") if generation.is_file() else {})
+    settings = ids | (read_json(generation, "generation config") if generation.is_file() else {})
+    stops = settings.get("eos_token_id")
+    if not all(type(token) is int for token in _listed(stops)):
+        path = generation if stops != ids.get("eos_token_id") else model
+        raise InputError(f"{path}: eos_token_id must be a token's id or a list of ids, not {stops!r:.60}.")
+    return settings
+
+
+def stop_tokens(tokenizer: PreTrainedTokenizerBase) -> list[int]:
+    """The ids at which the model's own settings stop it. Where they name none, the tokenizer's serves."""
+    return _listed(tokenizer.init_kwargs.get(GENERATION, {}).get("eos_token_id")) or _listed(tokenizer.eos_token_id)
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 class _KimiConverter(TikTokenConverter):

@@ -9,6 +9,7 @@ from playground.common.local import local, region
 from playground.model.huggingface.families import family_of
 from playground.model.transformer import Transformer
 
+EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 # Part of our name -> part of theirs, applied in order.
 RENAMES = {
     "decoder.embedding": "model.embed_tokens",

@@ -104,7 +104,7 @@ def test_an_episode_is_what_the_template_renders(make_agent, chats, name):
     whole = chat.tokenizer.apply_chat_template(
         messages, tools=schemas, tokenize=False, add_generation_prompt=True, **OPTIONS
     )
-    ours = chat.decode(episode.context(episode.turns[1])).replace("<think>\n", "")  # DeepSeek rewrites its history
+    ours = chat.decode(episode.context(episode.turns[1])).replace("<think>\n\n</think>\n\n", "")  # DeepSeek drops it
     assert ours == whole.replace(f"{date.today():%d %b %Y}", "01 Jan 2025")
 
 
@@ -114,7 +114,8 @@ def test_tools_are_described_called_and_only_turns_are_trained(make_agent, chats
     episode, _ = played(make_agent, chat, [READ, tool_call("finish", message="Done")])
     assert "Read a text file." in chat.decode(episode.context(episode.turns[0]))
     assert [turn.call for turn in episode.turns] == [READ, tool_call("finish", message="Done")]
-    assert next(iter(TASK.files.values())) in chat.decode(episode.context(episode.turns[1]))
+    text = next(iter(TASK.files.values()))
+    assert (json.dumps(text) if "llama" in name else text) in chat.decode(episode.context(episode.turns[1]))
     sequence = episode_sequences(episode)[0]
     assert sequence.targets[sequence.trained].tolist() == [t for turn in episode.turns for t in chat.write(turn.call)]
 

@@ -8,6 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from playground import InputError, load_config, load_model, load_tokenizer, open_player, run
+from playground.agent.chat import Chat
 from playground.agent.chat.tokenizer import train_tokenizer
 from playground.cli import main
 from playground.config import dump_config
@@ -67,6 +68,21 @@ def test_a_run_keeps_what_its_source_said_even_once_that_is_gone(source, train, 
     assert (oracle.generation_config.eos_token_id, oracle.generation_config.temperature) == ([0, 4], 0.6)
     assert AutoTokenizer.from_pretrained(out).chat_template == template
     assert logit_error(load_model(folder), oracle, torch.randint(300, (1, 20))) < 1e-4  # bf16 would lose the training
+
+
+@pytest.mark.parametrize(("declared", "written"), [(3, [3, 0]), ([4, 0], [4, 0]), (None, 0)])
+def test_an_export_stops_where_the_agents_turns_stop(source, edit_json, tmp_path, declared, written):
+    edit_json(source / "generation_config.json", eos_token_id=declared)
+    export_model(source, out := tmp_path / "out")
+    for name in ("config.json", "generation_config.json"):
+        assert json.loads((out / name).read_text())["eos_token_id"] == written
+    assert Chat(load_tokenizer(out)).stops == Chat(load_tokenizer(source)).stops
+
+
+def test_a_stop_token_that_is_no_id_is_refused(source, edit_json):
+    edit_json(source / "generation_config.json", eos_token_id=["<|end|>"])
+    with pytest.raises(InputError, match=r"generation_config\.json: eos_token_id"):
+        load_tokenizer(source)
 
 
 def test_an_architecture_that_transformers_lacks_is_refused_with_the_nearest(train, tmp_path):

@@ -135,7 +135,7 @@ def test_a_bf16_checkpoint_keeps_its_fp32_bias(tmp_path, dtype):
         ({"num_key_value_heads": 1}, "num_key_value_heads"),
         ({"quantization_config": {"quant_method": "fp8"}}, "quantization_config"),
         ({"rope_parameters": {"rope_type": "llama3"}}, "llama3"),
-        ({"rope_parameters": YARN | {"attention_factor": 2.0}}, "attention_factor"),
+        ({"rope_parameters": YARN | {"attention_factor": -2.0}}, "attention_factor"),
         ({"rope_parameters": "yarn"}, "rope_parameters"),
         ({"drop": ["kv_lora_rank"]}, "kv_lora_rank"),
         ({"hidden_size": "wide"}, "hidden_size"),
