@@ -154,7 +154,8 @@ def test_a_bad_override_is_quoted(override):
 
 
 def test_released_constants_stay_where_they_were():
-    from playground.evaluation.scores import Z_95
+    from playground.report.scores import Z_95
+
     from playground.runs.fingerprint import GRADING
 
     assert (round(Z_95, 2), GRADING) == (1.96, ("sandbox.python", "sandbox.timeout"))

@@ -63,7 +63,7 @@ def read_architecture(path: Path) -> Architecture:
         )
     _refuse_options(config | rope, family, path)
     _refuse_sliding_window(config, family, path)
-    kind = rope.get("rope_type", rope.get("type", "default"))
+    kind: Any = rope.get("rope_type", rope.get("type", "default"))
     if family is DEEPSEEK_V3 and rope.get("mscale_all_dim") and kind not in ("default", "yarn"):
         raise InputError(f"{path}: mscale_all_dim is not supported with {kind} RoPE. Use a model with yarn.")
     read_quantization(config, path)  # to refuse it before any weights are fetched
