@@ -12,7 +12,7 @@ from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from playground.agent.chat.calls import GRANITE, HERMES, TERSE, CallFormat, TerseFormat, Tools, call_id
-from playground.agent.chat.encoder import MARKUP, Encoder  # noqa: F401
+from playground.agent.chat.encoder import Encoder
 from playground.agent.chat.pairs import PairFormat
 from playground.agent.chat.signatures import tool_schema
 from playground.agent.chat.template import (
