@@ -67,7 +67,7 @@ class CallFormat:
     def read(self, text: str, tools: Tools | None = None) -> ToolCall | None:
         """A turn's first call, if it has one. `tools` give the types of arguments, in a format that shows none."""
         first, last = (re.search(r"<[^<>]+>|```|$", part.strip())[0] for part in (self.opener, self.after))  # type: ignore[index]
-        between = loosely(self.between).replace(":0", r":(?P<number>\d+)")
+        between = loosely(self.between).replace(":0", r":(?P<number>\d+)").replace(NAME, "(?P=name)")
         pattern = rf"{loosely(self.opener)}\s*(?P<name>[\w.-]+)\s*{between}\s*(?P<arguments>.*)"
         if not (call := re.search(pattern, text, re.DOTALL)):
             is_attempt = first and re.search(re.escape(first) + NOT_PROSE, text)

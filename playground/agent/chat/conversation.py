@@ -149,7 +149,7 @@ class Chat:
         if example:
             with suppress(ValueError):
                 form = CallFormat(example) if ARGUMENTS in example else PairFormat(self.template.spell)
-                if form.read(example) == tool_call(NAME, **{KEY: VALUE}):
+                if form.read(example.replace(NAME, "other")) == tool_call("other", **{KEY: VALUE}):
                     return True, form
         form = CallFormat(TERSE if CALL in markup else GRANITE if "<|tool_call|>" in markup else HERMES)
         if "tool_calls" in str(self.tokenizer.chat_template):
@@ -162,7 +162,8 @@ class Chat:
         """A call's arguments, shielded, if they are a JSON object."""
         with suppress(ValueError, RecursionError):
             if isinstance(arguments := json.loads(call.arguments or "{}"), dict):
-                return json.loads(self._encoder.shield(json.dumps(arguments, ensure_ascii=False)))
+                text = self._encoder.shield(json.dumps(arguments, ensure_ascii=False))
+                return json.loads(text.encode())  # half a surrogate pair fails here, and so stays escaped
         return None
 
     def _header(self, frame: Frame) -> list[int]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
+from transformers.utils.chat_template_utils import render_jinja_template
 
 from playground.agent.chat.encoder import markup_of, markup_pattern
 from playground.agent.chat.thinking import Thinking
@@ -67,6 +68,9 @@ class Template:
     def render(self, messages: Sequence[Message], header: bool = False, tools: Sequence[dict] | None = None) -> str:
         options: dict[str, Any] = OPTIONS | {"tools": list(tools) if tools else None, "add_generation_prompt": header}
         options["chat_template"] = FIXED_DAY + self.tokenizer.get_chat_template(tools=options["tools"])
+        if any(message["content"] is None for message in messages):
+            # Some templates show calls only beside a null content, which `apply_chat_template` drops.
+            return render_jinja_template([list(messages)], **self.tokenizer.special_tokens_map, **options)[0][0]
         return str(self.tokenizer.apply_chat_template(list(messages), tokenize=False, **options))
 
     def opening(self, system: str | None, tools: Sequence[dict] | None, prompt: str = SLOT) -> str:

@@ -4,23 +4,39 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-OPENER = re.compile(r"[<\[◁](?:\w+:)?(?:think|thinking|thought)[>\]▷]", re.IGNORECASE)
+NAME = r"(?:\w+:)?(?:think|thinking|thought|reasoning)"
+# Each pair opens and closes a thought: as in XML, in other brackets, with special tokens, or as a channel.
+TAGS = (
+    (rf"<{NAME}>", rf"</{NAME}>"),
+    (r"\[THINK\]|◁think▷", r"\[/THINK\]|◁/think▷"),
+    (rf"<\|(?:start|begin_of)_{NAME}\|>", rf"<\|end_(?:of_)?{NAME}\|>"),
+    (r"<\|channel>thought", r"<channel\|>"),
+    (r"<\|channel\|>analysis", r"(?:<\|end\|><\|start\|>assistant)?<\|channel\|>final<\|message\|>"),
+)
+OPEN, CLOSE = (f"(?:{'|'.join(tags)})" for tags in zip(*TAGS, strict=True))
+QUOTED = r"```.*?```|`[^`\n]*`|\"(?:\\.|[^\"\\\n])*\""
+IN_SENTENCE = rf"(?<=[\w,] |.['(])(?:{OPEN}(?:[^\n]*?{CLOSE})?|{CLOSE}(?=(?-i: [a-z])|[.,;:')]))"
+PARTS = re.compile(
+    rf"{QUOTED}|{IN_SENTENCE}|(?P<thought>{OPEN}.*?(?:{CLOSE}\s*|(?P<unclosed>\Z)))|(?P<unopened>{CLOSE}\s*)",
+    re.DOTALL | re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
 class Thinking:
-    """A pair of tags, such as <think> and </think>."""
+    """The tags of a model whose template we have. Its header tells where a thought begins, so nothing is guessed."""
 
     opener: str = "<think>"
+    closer: str = "</think>"
 
     @classmethod
     def named_in(cls, text: str) -> Self:
         """The tags that a template or a vocabulary mentions, or else the usual ones."""
-        return cls(found[0]) if (found := OPENER.search(text)) else cls()
-
-    @property
-    def closer(self) -> str:
-        return f"{self.opener[0]}/{self.opener[1:]}"
+        for pair in TAGS:
+            opener, closer = (re.search(tag, text, re.IGNORECASE) for tag in pair)
+            if opener and closer:
+                return cls(opener[0], closer[0])
+        return cls()
 
     def is_open(self, header: str) -> bool:
         """Whether a turn that follows `header` begins within the block."""
@@ -33,3 +49,22 @@ class Thinking:
             return text
         _, closed, answer = text.partition(self.closer)
         return answer.lstrip() if closed or opens or was_cut else text
+
+
+def without_thinking(text: str, keep_unclosed: bool = False) -> str:
+    """What an endpoint's reply says, whatever tags its model thinks in.
+
+    A tag in code, in quotes or within a sentence is only text.
+    """
+    said, at = "", 0
+    for part in PARTS.finditer(text):
+        if part["unopened"]:  # the chat template opened it
+            said, at = "", part.end()
+        elif part["thought"] and not (keep_unclosed and part["unclosed"] is not None):
+            said, at = said + text[at : part.start()], part.end()
+    return (said + text[at:]).strip() if at else text
+
+
+def begins_in_thought(text: str) -> bool:
+    """Whether the text closes a thought that it never opened."""
+    return any(part["unopened"] for part in PARTS.finditer(text))

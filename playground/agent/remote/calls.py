@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
 from playground.agent.chat.calls import GRANITE, HERMES, OBJECT, CallFormat, json_calls
+from playground.agent.chat.thinking import without_thinking
 from playground.agent.episode import ToolCall
-from playground.agent.remote.thinking import without_thinking
 from playground.common import limits
 
 Message = dict[str, Any]

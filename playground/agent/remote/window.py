@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from playground.agent.chat.signatures import tool_schema
+from playground.agent.chat.thinking import begins_in_thought
 from playground.agent.episode import Ending, Episode, Fault, Segment, ToolCall, Turn
 from playground.agent.loop import Ended
 from playground.agent.remote.calls import IN_TEXT, REASONING, Answer, Message
 from playground.agent.remote.endpoint import Failure, Question
-from playground.agent.remote.thinking import begins_in_thought
 from playground.agent.summarization import Stop, drop_oldest_turns
 from playground.agent.tools import Tool
 from playground.agent.window import CUT_MARK, ContextWindow

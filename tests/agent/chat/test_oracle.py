@@ -183,10 +183,20 @@ def test_a_spelling_that_cannot_be_read_is_named(make_tokenizer, caplog):
     assert "not one that we can read" in caplog.text
 
 
-def test_a_template_may_show_calls_only_in_a_message_without_content(make_tokenizer):
-    chat = Chat(make_tokenizer("deepseekv3_v3"))
-    assert "<｜tool▁sep｜>ping" in chat.decode(turn := chat.write(tool_call("ping")))
-    assert chat.read(turn)[1] == tool_call("ping")
+@pytest.mark.parametrize("name", ["deepseekv3_v3", "deepseek_r1_distill"])
+def test_a_template_may_show_calls_only_in_a_message_without_content(make_tokenizer, name):
+    chat = Chat(make_tokenizer(name))
+    episode = played(chat, [*CALLS, "Done."])
+    assert "<｜tool▁sep｜>ping" in chat.decode(episode.tokens(episode.turns[2]))
+    assert [turn.call for turn in episode.turns] == [*CALLS, None]
+    assert "<｜tool▁output▁begin｜>Done." in chat.decode(episode.context(episode.turns[-1]))
+
+
+def test_a_call_may_name_its_tool_twice(make_tokenizer):
+    twice = "<|to|>{{ c.function.name }}<|as|>{{ c.function.name }} {{ c.function.arguments | tojson }}"
+    chat = Chat(make_tokenizer(TURNS.replace("CALL", twice)))
+    assert chat.decode(turn := chat.write(CALLS[1])) == '<|to|>echo<|as|>echo {"text": "7"}<|wait|>'
+    assert chat.read(turn)[1] == CALLS[1]
 
 
 # Stop tokens
@@ -222,6 +232,16 @@ def test_a_demonstration_closes_thinking_as_the_template_does(make_tokenizer, na
         oracle(tokenizer, said, False)
     )
     assert episode.final_message == "Done."
+
+
+@pytest.mark.parametrize("tags", ["[THINK] [/THINK]", "<a:think> </a:think>", "<|START_THINKING|> <|END_THINKING|>"])
+def test_a_template_names_its_own_tags_for_thinking(make_tokenizer, tags):
+    opener, closer = tags.split()
+    chat = Chat(
+        make_tokenizer(f"{{# {closer} #}}" + TURNS.replace("<|start|>assistant ", f"<|start|>assistant {opener}"))
+    )
+    assert chat.decode(chat.write("Done.")).split() == [closer, "Done.<|end|>"]
+    assert chat.read(sampled(chat, f"Hmm.{closer}Done.<|end|>")) == ("Done.", None)
 
 
 def test_thinking_is_closed_only_where_it_was_opened(make_tokenizer):

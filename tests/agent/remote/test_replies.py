@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from playground.agent.chat.thinking import without_thinking
 from playground.agent.remote.calls import Answer
-from playground.agent.remote.thinking import without_thinking
 
 READ = {"id": "a", "type": "function", "function": {"name": "read", "arguments": '{"path": "calc.py"}'}}
 IN_TEXT = '<tool_call>{"name": "read", "arguments": {"path": "calc.py"}}</tool_call>'
