@@ -321,6 +321,7 @@ def test_by_products_and_coverage_pages_are_left_out(tmp_path, grader):
     repo = write(tmp_path / "repo", CALC | {"node_modules/a.js": "", "calc.egg-info/PKG-INFO": ""})
     for command in (["run", "calc.py"], ["html"], ["html", "-d", "report"]):
         subprocess.run([sys.executable, "-m", "coverage", *command], cwd=repo, check=True, capture_output=True)
+    (repo / "report/.gitignore").unlink()  # a report that is published, so its pages must be left out one by one
     tasks = make_tasks(repo, 2, tmp_path / "tasks.jsonl", grader).tasks
     assert {path.partition("/")[0] for task in tasks for path in task.files} == {*CALC, "pytest.ini", "report"}
     assert [task for task in tasks if "/tax" in task.id and "owed" not in str(task.files)]
