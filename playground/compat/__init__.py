@@ -4,6 +4,7 @@ An old name is the same object as the new one, and is imported only when it is u
 """
 
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
@@ -53,16 +54,28 @@ class Loader(SourceFileLoader):
 
 
 class OldModule(ModuleType):
-    """Stands in for a module that has moved. Setting one of its names, as a patch does, sets it at its new home."""
+    """Stands in for a module that has moved. Setting one of its names, as a patch does, sets it at its new home.
+
+    A patch finds no such name in this module's own dict, so it ends by deleting it. That brings back the old value.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.__replaced__: dict[str, list[Any]] = defaultdict(list)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("__") or isinstance(value, OldModule):  # the import system's own
             super().__setattr__(name, value)
-        else:
-            setattr(self._home_of(name), name, value)
+            return
+        if hasattr(home := self._home_of(name), name):
+            self.__replaced__[name].append(getattr(home, name))
+        setattr(home, name, value)
 
     def __delattr__(self, name: str) -> None:
-        delattr(self._home_of(name), name)
+        if replaced := self.__replaced__[name]:
+            setattr(self._home_of(name), name, replaced.pop())
+        else:
+            delattr(self._home_of(name), name)
 
     def _home_of(self, name: str) -> ModuleType:
         homes = _homes(self.__name__)
