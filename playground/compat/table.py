@@ -69,6 +69,7 @@ FORWARDED = {
     **_moved("agent.rollout:Agent.", RETIRED + "agent_", "demonstrates uses_grader"),
     **_moved("agent.rollout:Agent.", "evaluation.caps:", "warn_of_long_context warn_of_long_prompts"),
     **_moved("agent.remote.calls:", "agent.remote.calls:", "Completion>ChatCompletion Said>AssistantMessage"),
+    **_moved("agent.remote.endpoint:", "agent.remote.refusals:", "OPTIONAL TOO_LONG"),
     "agent.chat:MARKUP": "agent.chat.encoder:MARKUP",
     "agent.chat.calls:TOY": "agent.chat.calls:TERSE",
     "agent.chat.conversation:Chat.is_toy": "is_terse",
