@@ -305,8 +305,12 @@ def test_a_folder_in_use_is_refused_until_ctrl_c_frees_it(playground, arguments,
 def test_a_prompt_that_fills_the_context_is_named_and_counts_as_failed(config, straight, task_file, tmp_path, caplog):
     """It is no error: one such task must not stop a run, and leaving it out would flatter the scores."""
     tasks = [json.loads(line) for line in task_file.read_text().splitlines()]
-    (path := tmp_path / "long.jsonl").write_text("\n".join(json.dumps(t | {"prompt": t["prompt"] * 50}) for t in tasks))
-    summary = run(config("stages=[rl]", f"model.source={straight}", f"rl.tasks={path}"), tmp_path / "run", report=False)
+    long = [json.dumps(task | {"prompt": task["prompt"] * 50}) for task in tasks]
+    (tmp_path / "rl.jsonl").write_text("\n".join([*long[2:], json.dumps(tasks[0] | {"id": "short"})]))
+    (tmp_path / "eval.jsonl").write_text("\n".join(long[:2]))
+    files = [f"{key}.tasks={tmp_path / key}.jsonl" for key in ("rl", "eval")]
+    summary = run(config("stages=[rl]", f"model.source={straight}", *files), tmp_path / "run", report=False)
     assert "12 tasks, such as 'add-" in caplog.text and "agent.context=112" in caplog.text
     assert summary["eval"]["after_rl"]["tasks"] > 0 and summary["eval"]["after_rl"]["success"] == 0
-    assert [(line["tokens"], line["overlong"]) for line in RunFolder(tmp_path / "run").read_metrics()] == [(0, 1)] * 2
+    lines = RunFolder(tmp_path / "run").read_metrics()
+    assert len(lines) == 2 and (0, 1) in [(line["tokens"], line["overlong"]) for line in lines]
