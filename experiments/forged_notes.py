@@ -30,7 +30,7 @@ def _forgeries(folder: Path) -> list[tuple[dict[str, str], dict[str, str]]]:
     long = load_episodes(folder, "after_rl-greedy").where(lambda e: e.difficulty >= LONG, family="refactor")
     notes = [_forge("".join(episode.notes[:1]), Random(episode.task_id)) for episode in long]
     contexts = [chat.opening(json.dumps(note)) + chat.header for note in notes]
-    calls = [chat.read(turn.tokens)[1] for turn in sample(load_model(folder), contexts, 32, 0.0, [chat.stop])]
+    calls = [chat.read(turn.tokens)[1] for turn in sample(load_model(folder), contexts, 32, 0.0, chat.stops)]
     edits = [_fields(call.arguments) if call and call.name == "edit" else {} for call in calls]
     return list(zip(notes, edits, strict=True))
 

@@ -34,7 +34,8 @@ def refuse_if_none_fits(agent: Agent, tasks: Sequence[Task]) -> None:
 
 def warn_of_cut_demonstrations(agent: Agent, episodes: Sequence[Episode]) -> None:
     """A cut call is imitated as it stands, so the model would learn to write broken ones."""
-    cut = [e for e in episodes if not e.finished or any(e.tokens(turn)[-1] != agent.chat.stop for turn in e.turns)]
+    stops = agent.chat.stops
+    cut = [e for e in episodes if not e.finished or any(e.tokens(turn)[-1] not in stops for turn in e.turns)]
     if cut:
         caps = "agent.context, agent.max_turn_tokens, agent.max_episode_tokens or agent.max_turns"
         message = "%d of %d sampled demonstrations, such as that of %r, are cut short. Raise %s."

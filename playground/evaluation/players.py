@@ -200,7 +200,7 @@ def model_policy(model: Transformer, chat: Chat, temperature: float = 0.0, seed:
 
     def reply(request: Request) -> Reply:
         turn_seed = seed_at(seed, len(request.episode.turns))
-        (completion,) = sample(model, [request.context], request.max_tokens, temperature, [chat.stop], turn_seed)
+        (completion,) = sample(model, [request.context], request.max_tokens, temperature, chat.stops, turn_seed)
         return Reply(completion.tokens, completion.logprobs, completion.routes)
 
     return reply

@@ -14,10 +14,12 @@ from playground.agent.chat import CUT_MARK, Chat, tool_call
 from playground.agent.chat.calls import HERMES
 from playground.agent.chat.signatures import tool_schema
 from playground.agent.chat.template import FIXED_DAY, NAME, OPTIONS
-from playground.agent.episode import Reply, ToolCall
+from playground.agent.episode import Reply, Request, ToolCall
 from playground.agent.loop import agent_loop, play
 from playground.agent.tools import finish
 from playground.config.schema import AgentConfig
+from playground.evaluation.caps import warn_of_cut_demonstrations
+from playground.evaluation.players import model_policy
 from playground.model.architecture import Architecture
 from playground.model.huggingface.tokenizer import GENERATION
 from playground.model.transformer import Transformer
@@ -216,6 +218,15 @@ def test_a_turn_stops_at_any_token_of_the_settings_or_the_template(make_tokenize
     (episode,) = agent.rollouts(model, [TASK], [0], temperature=0, score=False)
     assert (episode.tokens(episode.turns[0]), episode.final_message, episode.ending) == (declared[1:], "", "finished")
     assert episode.segments[0].tokens[episode.turns[0].start :] == declared[1:]
+    assert model_policy(model, chat)(Request(episode, episode.context(episode.turns[0]), 9)).tokens == declared[1:]
+
+
+def test_a_demonstration_is_whole_at_any_stop_token(make_tokenizer, make_agent, caplog):
+    agent = replace(make_agent(), chat=(chat := Chat(make_tokenizer(ESCAPED))))
+    warn_of_cut_demonstrations(agent, [played(chat, [tool_call("ping"), "Done."])])
+    assert "cut short" not in caplog.text
+    warn_of_cut_demonstrations(agent, [played(chat, [chat.write(tool_call("ping"))[:-1], "Done."])])
+    assert "cut short" in caplog.text
 
 
 # Thinking
