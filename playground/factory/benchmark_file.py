@@ -13,6 +13,7 @@ from playground.common import limits
 from playground.common.errors import InputError
 from playground.common.files import as_text, in_memory, open_binary, too_large
 from playground.common.json_lines import numbered_lines, without_repeats
+from playground.data.corpus.forms import optional
 
 WHAT = "benchmark file"
 OTHER_FORMS = {
@@ -63,16 +64,13 @@ def _start_of(file: BinaryIO) -> bytes:
 
 
 def _read_parquet(file: BinaryIO, path: Path) -> str:
-    try:
-        from pyarrow import ArrowException, parquet
-    except ImportError:
-        raise InputError(f"{path}: Parquet needs pyarrow. Run `pip install 'composer-playground[data]'`.") from None
+    arrow, parquet = optional("pyarrow"), optional("pyarrow.parquet")
     rows, room = [], limits.BENCHMARK_MB * limits.MB
     try:
         for batch in parquet.ParquetFile(file).iter_batches(batch_size=16):
             if (room := room - batch.nbytes) < 0:
                 raise too_large(path, WHAT, limits.BENCHMARK_MB)
             rows += batch.to_pylist()
-    except (ArrowException, OSError):
+    except (arrow.ArrowException, OSError):
         raise InputError(f"{path}: this Parquet file is damaged or cut short. Download it again.") from None
     return json.dumps(rows, default=str)
