@@ -70,7 +70,8 @@ class Template:
         options["chat_template"] = FIXED_DAY + self.tokenizer.get_chat_template(tools=options["tools"])
         if any(message["content"] is None for message in messages):
             # Some templates show calls only beside a null content, which `apply_chat_template` drops.
-            return render_jinja_template([list(messages)], **self.tokenizer.special_tokens_map, **options)[0][0]
+            options |= self.tokenizer.special_tokens_map
+            return render_jinja_template([list(messages)], **options)[0][0]
         return str(self.tokenizer.apply_chat_template(list(messages), tokenize=False, **options))
 
     def opening(self, system: str | None, tools: Sequence[dict] | None, prompt: str = SLOT) -> str:

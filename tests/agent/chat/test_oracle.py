@@ -218,7 +218,8 @@ def test_a_turn_stops_at_any_token_of_the_settings_or_the_template(make_tokenize
     (episode,) = agent.rollouts(model, [TASK], [0], temperature=0, score=False)
     assert (episode.tokens(episode.turns[0]), episode.final_message, episode.ending) == (declared[1:], "", "finished")
     assert episode.segments[0].tokens[episode.turns[0].start :] == declared[1:]
-    assert model_policy(model, chat)(Request(episode, episode.context(episode.turns[0]), 9)).tokens == declared[1:]
+    request = Request(episode, episode.context(episode.turns[0]), max_tokens=9, wants_note=False)
+    assert model_policy(model, chat)(request).tokens == declared[1:]
 
 
 def test_a_demonstration_is_whole_at_any_stop_token(make_tokenizer, make_agent, caplog):
