@@ -11,6 +11,8 @@ Before RL the first term is the next-token loss, and the two KLs are absent. A s
 
 import math
 from collections import defaultdict
+from functools import partial
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -30,7 +32,7 @@ from playground.runs.pretrained import is_pretrained, threshold_for_source
 from playground.train.batches import OwnBatches, StockTrainerHooks, to_sequences
 from playground.train.columns import Columns
 from playground.train.feedback import feedback_kl
-from playground.train.losses import Term, balance_loss, count, evaluate_terms, reference_kl
+from playground.train.losses import Term, balance_loss, count, evaluate_terms, reference_kl, sampling_diagnostics
 from playground.train.scoring import Values
 from playground.train.stage import Stage, Work, diverged, learning_rate
 
@@ -71,40 +73,49 @@ class ComposerModule(StockTrainerHooks, LightningModule):
         self.terms = {name: term for name, _, term in terms}
 
     def training_step(self, step: int | Any) -> dict[str, Any]:
-        """One update. `step` is a step number, or else a batch of the user's own."""
-        stage, settings = self.stage, self.config.optimizer
+        """One batch and its updates. `step` is a step number, or else a batch of the user's own."""
+        stage = self.stage
         if isinstance(step, int):
             work = stage.work(self.model, step)
         else:
             step, work = self.global_step, Work(to_sequences(step, self.model.architecture.vocab_size))
 
-        metrics, expert_load, max_logits = self.accumulate_gradients(work.sequences)
-        grad_norm = clip_gradients(self.model, settings.max_grad_norm, self.world)
-        for name, value in {"loss": metrics["loss"], "gradient's norm": grad_norm}.items():
-            if not math.isfinite(value):
-                raise diverged(stage.name, step + 1, f"the {name} is {value}")
+        with stage.timeline.doing("training"):
+            updates = [self.update(work, step) for _ in range(work.updates)]
+            if any(moved for _, moved in updates):
+                stage.after_step(self.model)
 
-        lr = learning_rate(stage.settings, step)
-        if step == 0 and is_pretrained(self.model, self.config):
-            self.qk_threshold = threshold_for_source(self.qk_threshold, max_logits)
-        if self.qk_threshold and max_logits.isfinite().all():
-            metrics["max_logit"] = max_logits.max().item()
-        if self._has_signal(metrics | work.metrics) or not self.needs_signal:
-            self._update(lr, expert_load, max_logits)
-        self.optimizer.zero_grad()
-
-        metrics |= {"grad_norm": grad_norm, "lr": lr, **work.metrics, "expert_load": expert_load.tolist()}
+        metrics = _mean([measured for measured, _ in updates]) | work.metrics
         shown: dict[str, float] = {name: metrics[name] for name in ("loss", "success") if name in metrics}
         self.log_dict(shown, prog_bar=True, logger=False)
         self.publish(step + 1, metrics)
         return {"metrics": {"stage": stage.name, "step": step + 1, **metrics}, "episodes": work.episodes}
+
+    def update(self, work: Work, step: int) -> tuple[dict[str, Any], bool]:
+        """One optimizer step. Returns its metrics, and whether the weights moved."""
+        metrics, expert_load, max_logits = self.accumulate_gradients(work.sequences)
+        grad_norm = clip_gradients(self.model, self.config.optimizer.max_grad_norm, self.world)
+        for name, value in {"loss": metrics["loss"], "gradient's norm": grad_norm}.items():
+            if not math.isfinite(value):
+                raise diverged(self.stage.name, step + 1, f"the {name} is {value}")
+
+        lr = learning_rate(self.stage.settings, step)
+        if step == 0 and is_pretrained(self.model, self.config):
+            self.qk_threshold = threshold_for_source(self.qk_threshold, max_logits)
+        if self.qk_threshold and max_logits.isfinite().all():
+            metrics["max_logit"] = max_logits.max().item()
+        moves = self._has_signal(metrics | work.metrics) or not self.needs_signal
+        if moves:
+            self._move_weights(lr, expert_load, max_logits)
+        self.optimizer.zero_grad()
+        return metrics | {"grad_norm": grad_norm, "lr": lr, "expert_load": expert_load.tolist()}, moves
 
     def _has_signal(self, metrics: dict[str, Any]) -> bool:
         """Whether anything but the regularisers has a gradient. Muon would scale theirs up to a full step."""
         taught = self.terms.keys() - {"reference_kl", "balance_loss"}
         return any(metrics.get(name) for name in ("groups_with_signal", *taught))
 
-    def _update(self, lr: float, expert_load: Tensor, max_logits: Tensor) -> None:
+    def _move_weights(self, lr: float, expert_load: Tensor, max_logits: Tensor) -> None:
         """The optimizer's step, and the two updates that take no gradient: the routers' biases and QK-clip."""
         for group in self.optimizer.param_groups:
             group["lr"] = lr * group.get("lr_scale", 1.0)
@@ -113,7 +124,6 @@ class ComposerModule(StockTrainerHooks, LightningModule):
         self.model.balance_experts(expert_load, self.config.balance.bias_rate)
         if self.qk_threshold and max_logits.isfinite().all():
             self.model.clip_qk(max_logits, self.qk_threshold)
-        self.stage.after_step(self.model)
 
     def accumulate_gradients(self, sequences: list[Columns]) -> tuple[dict[str, Any], Tensor, Tensor]:
         """Backpropagate one step's loss. Returns its metrics, the experts' load and each head's max logit."""
@@ -144,9 +154,10 @@ class ComposerModule(StockTrainerHooks, LightningModule):
     def sum_terms(self, batch: Columns) -> tuple[Values, Values]:
         """One forward pass: each term summed over its own tokens, and the statistics that steer the model."""
         terms = {name: term for name, term in self.terms.items() if term.applies_to(batch)}
+        diagnostics = partial(sampling_diagnostics, rl=self.config.rl)
 
         def read(trace: Trace) -> tuple[Values, Values]:
-            values = evaluate_terms(terms, self.stage.scorer, self.model, trace, batch)
+            values = evaluate_terms(terms, self.stage.scorer, self.model, trace, batch, diagnostics)
             statistics = {"load": trace.load} | ({} if trace.max_logits is None else {"max_logits": trace.max_logits})
             return {name: value.sum() for name, value in values.items()}, statistics
 
@@ -183,3 +194,10 @@ class ComposerModule(StockTrainerHooks, LightningModule):
                 f"{self.stage.name}/{name}": float(x) for name, x in metrics.items() if isinstance(x, int | float)
             }
             self.log_dict(numbers | {"step": float(step)})
+
+
+def _mean(updates: list[dict[str, Any]]) -> dict[str, Any]:
+    """A step's metrics, from those of its updates. Counts and the experts' load are the first update's."""
+    first = updates[0]
+    means = {name: fmean(each.get(name, x) for each in updates) for name, x in first.items() if isinstance(x, float)}
+    return first | means

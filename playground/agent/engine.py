@@ -1,58 +1,49 @@
 """The engine: what samples turns for many episodes at once. It takes weights and ids, and gives ids back.
 
-`rl.engine` names a function of the model that gives an `Engine` as a context manager. Each batch of rollouts opens it
-anew, with the weights of that moment.
+`rl.engine` names a plug-in that gives one. Each rank has its own, for the whole run. `engines/` has those that ship.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from playground.agent.episode import Reply
-from playground.config import Config
-from playground.model.sampler import Sampler
+from playground.common.timeline import Timeline
+from playground.model.architecture import Architecture
 from playground.model.transformer import Transformer
-from playground.parallel import World
-from playground.parallel.sharding import inference
 
 
-class Engine(Protocol):
-    """Samples in the background of the episodes. A key stands for one episode, which has one request at a time."""
+class Sampling(NamedTuple):
+    """How to sample one turn. It ends with a token in `stop`, and temperature 0 is greedy."""
 
-    def submit(
-        self, key: int, prompt: list[int], *, max_new_tokens: int, temperature: float, stop: Sequence[int], seed: int
-    ) -> None:
-        """Ask for a turn after the whole `prompt`, up to and including a token in `stop`."""
+    max_new_tokens: int
+    temperature: float
+    stop: Sequence[int]
+    seed: int
 
-    def collect(self) -> Mapping[int, Reply]:
-        """Make progress, and return the turns that have ended, if any. It is called only while some are wanted."""
 
-    def release(self, key: int) -> None:
+class Engine(ABC):
+    """A subclass needs only `load` and `generate`. A key stands for one episode, which has one request at a time."""
+
+    metrics: Mapping[str, float] = {}
+    """Joins each RL step's metrics."""
+
+    @abstractmethod
+    def load(self, model: Transformer) -> None:
+        """Take the weights. All ranks call it together before each batch, perhaps while earlier ones still play."""
+
+    @abstractmethod
+    def generate(self, key: int, prompt: list[int], sampling: Sampling) -> Reply:
+        """The turn that follows the whole `prompt`. Each episode calls it from a thread of its own, and waits."""
+
+    def check(self, architecture: Architecture) -> None:  # noqa: B027
+        """Before any training, refuse a model that could not be served."""
+
+    def serve(self, episodes: int, timeline: Timeline) -> None:  # noqa: B027
+        """A batch has begun. An engine that needs the trainer's thread keeps it until it has released them all."""
+
+    def release(self, key: int) -> None:  # noqa: B027
         """The episode is over, so whatever is cached for it can go."""
 
-
-class BuiltinEngine:
-    """Our own sampler, in this process. A sharded forward pass is a collective, so all ranks tick together."""
-
-    def __init__(self, sampler: Sampler, world: World) -> None:
-        self.sampler, self.world = sampler, world
-        self.submit, self.release = sampler.submit, sampler.release
-
-    def collect(self) -> dict[Any, Reply]:
-        self.world.any(True)  # tells the ranks in `idle_until_all_finish` that there is another tick
-        return {key: Reply(done.tokens, done.logprobs, done.routes) for key, done in self.sampler.tick().items()}
-
-    def idle_until_all_finish(self) -> None:
-        """Feed a dummy token for as long as another rank is sampling."""
-        while self.world.any(False):
-            self.sampler.submit("idle", [0], max_new_tokens=1)
-            self.sampler.tick()
-
-
-@contextmanager
-def builtin(model: Transformer, config: Config, world: World) -> Iterator[Engine]:
-    """The default engine. It samples from the very weights that are trained, gathered once for the whole batch."""
-    with world.autocast(), inference(model, keep_gathered=True):
-        engine = BuiltinEngine(Sampler(model, config.parallel.micro_batch_tokens), world)
-        yield engine
-        engine.idle_until_all_finish()
+    def close(self) -> None:  # noqa: B027
+        """The run is over or has failed, so nothing may go on waiting in `generate`. Any thread may call it."""

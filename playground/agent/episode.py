@@ -87,6 +87,8 @@ class Turn:
     result_tokens: int = 0
     fault: Fault | None = None
     feedback: Feedback | None = None
+    version: int | None = field(default=None, kw_only=True)
+    """How many RL steps lay behind the weights that wrote it. If they changed meanwhile, it is the older number."""
 
 
 @dataclass
@@ -96,6 +98,13 @@ class Segment:
     tokens: list[int]
     routes: Annotated[Any, Field(exclude=True)] = None
     """(T, MoE layers, k): the experts that the sampler used for the first T tokens. They are not stored."""
+
+    def extend_routes(self, routes: Any) -> None:
+        """Take a reply's routes. Earlier turns keep theirs, since newer weights may read them through other experts."""
+        earlier, self.routes = self.routes, routes
+        if earlier is not None and routes is not None:
+            self.routes = routes.clone()
+            self.routes[: len(earlier)] = earlier
 
 
 @dataclass
@@ -201,3 +210,5 @@ class Reply:
     tokens: list[int]
     logprobs: list[float] | None = None
     routes: Any = None
+    version: int | None = None
+    """Of the weights."""

@@ -1,28 +1,29 @@
 """Rollouts: episodes played under a config's environment, tools and rewards, one at a time or many at once."""
 
-from collections import deque
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from types import MethodType
 from typing import Self
 
 from playground.agent.chat import Chat
-from playground.agent.engine import Engine
-from playground.agent.episode import Episode, Outcome, Reply
+from playground.agent.engine import Sampling
+from playground.agent.engines.dispatcher import Dispatcher, Generate, Grade, Pending
+from playground.agent.episode import Episode, Outcome, Reply, Request
 from playground.agent.loop import Environment, Loop, Policy, Watch, agent_loop, play
 from playground.agent.tools import Tool, as_method
 from playground.common.errors import InputError
 from playground.common.seeds import seed_at
-from playground.common.threads import thread_pool
+from playground.common.timeline import Timeline
 from playground.config.plugins import Loaded, load, load_all
 from playground.config.schema import AgentConfig, Config
 from playground.model.kernels.cores import sparing_cores
 from playground.model.transformer import Transformer
 from playground.parallel import World
 from playground.tasks import Grader, Task
+
+Report = Callable[[int, Episode], None]
+"""Called with an episode's index as soon as the episode has been judged, from any thread."""
 
 
 @dataclass(frozen=True)
@@ -42,47 +43,43 @@ class Agent:
         temperature: float,
         score: bool = True,
         watch: Watch | None = None,
+        report: Report | None = None,
     ) -> list[Episode]:
         """One episode for each task, sampled by the engine. Each depends on its seed, and not on the others."""
-        waiting = deque(range(len(tasks)))
-        playing: dict[int, tuple[Environment, Loop]] = {}
-        ended: dict[int, Future[Episode]] = {}
-        judge = self.score if score else lambda episode, _: episode
+        try:
+            return self.dispatcher.wait(self.launch(model, tasks, seeds, temperature, score, watch, report))
+        except BaseException:
+            self.close()
+            raise
 
-        def advance(index: int, reply: Reply | None) -> None:
-            """Run an episode up to its next request, or else hand it to the graders."""
-            environment, loop = playing[index]
-            try:
-                request = next(loop) if reply is None else loop.send(reply)
-            except StopIteration as stop:
-                del playing[index]
-                engine.release(index)
-                ended[index] = graders.submit(judge, stop.value, environment)
-                return
-            engine.submit(
-                index,
-                request.context,
-                max_new_tokens=request.max_tokens,
-                temperature=temperature,
-                stop=self.chat.stops,
-                seed=seed_at(seeds[index], len(request.episode.turns)),
-            )
+    def launch(
+        self,
+        model: Transformer,
+        tasks: Sequence[Task],
+        seeds: Sequence[int],
+        temperature: float,
+        score: bool = True,
+        watch: Watch | None = None,
+        report: Report | None = None,
+    ) -> list[Pending]:
+        """Begin `rollouts`. With an outside engine they go on while the caller trains."""
 
-        workers = self.config.sandbox.workers
-        with (
-            sparing_cores(workers if score and uses_grader(self.config) else 0, model),
-            thread_pool(workers) as graders,  # grading overlaps sampling
-            self._open_engine(model) as engine,
-        ):
-            while waiting or playing:
-                if waiting and len(playing) < self.config.parallel.rollouts:
-                    index = waiting.popleft()
-                    playing[index] = self.start(tasks[index], watch)
-                    advance(index, None)
-                else:
-                    for index, reply in engine.collect().items():
-                        advance(index, reply)
-        return [ended[index].result() for index in range(len(tasks))]
+        def attempt(index: int, generate: Generate) -> Grade:
+            def policy(request: Request) -> Reply:
+                seed = seed_at(seeds[index], len(request.episode.turns))
+                return generate(request.context, Sampling(request.max_tokens, temperature, self.chat.stops, seed))
+
+            environment, loop = self.start(tasks[index], watch)
+            return partial(grade, index, play(loop, policy), environment)
+
+        def grade(index: int, episode: Episode, environment: Environment) -> Episode:
+            episode = self.score(episode, environment) if score else episode
+            if report and score:
+                report(index, episode)
+            return episode
+
+        with sparing_cores(self.config.sandbox.workers if score and uses_grader(self.config) else 0, model):
+            return self.dispatcher.launch(model, [partial(attempt, index) for index in range(len(tasks))])
 
     def play(self, task: Task, policy: Policy, *, score: bool = True) -> Episode:
         """One episode with a policy that answers at once, such as a script."""
@@ -116,6 +113,11 @@ class Agent:
         episode.reward = sum(episode.rewards.values(), 0.0)
         return episode
 
+    def close(self) -> None:
+        """Drop the episodes in play, and close the engine. Later rollouts get a new one."""
+        if "dispatcher" in vars(self):
+            vars(self).pop("dispatcher").close()
+
     def with_limits(self, **changes: object) -> Self:
         """The same agent under other `agent.*` keys."""
         limits = AgentConfig.model_validate(self.config.agent.model_dump() | changes)
@@ -137,12 +139,14 @@ class Agent:
     def reward_terms(self) -> dict[str, Loaded]:
         return load_all(self.config, "reward.terms")
 
-    def _open_engine(self, model: Transformer) -> AbstractContextManager[Engine]:
-        plugin = load(self.config, "rl.engine")
-        engine = plugin(model, world=self.world)
-        if not isinstance(engine, AbstractContextManager):
-            raise plugin.error(f"gave {engine!r:.60}, which is no context manager")
-        return engine
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline()
+
+    @cached_property
+    def dispatcher(self) -> Dispatcher:
+        """The engine, and the episodes' threads."""
+        return Dispatcher(self.config, self.world, self.timeline)
 
 
 def uses_grader(config: Config) -> bool:

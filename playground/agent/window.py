@@ -162,7 +162,8 @@ class TokenWindow(ContextWindow[Request, Reply]):
         text, call = self.chat.read(reply.tokens, self.tools, self.tokens)
         segment, start = len(self.episode.segments) - 1, self.size
         turn = Turn(segment, start, start + len(reply.tokens), text, reply.logprobs, is_note, None if is_note else call)
-        self.episode.segments[-1].routes = reply.routes
+        turn.version = reply.version
+        self.episode.segments[-1].extend_routes(reply.routes)
         self.tokens.extend(reply.tokens + self.chat.closing(reply.tokens))
         return self.record(turn)
 

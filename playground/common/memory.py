@@ -25,7 +25,7 @@ PHASES = {  # a pattern for `module:function`, within the package -> what that c
         "Lower parallel.micro_batch_tokens or parallel.logit_tokens, or set parallel.recompute=true. "
         f"{LENGTHS}, or raise parallel.cp",
     ),
-    r"model\.sampler:|agent\.engine:": (
+    r"model\.sampler:|agent\.engines\.builtin:": (
         "sampling",
         "Lower parallel.rollouts, parallel.micro_batch_tokens or agent.context",
     ),

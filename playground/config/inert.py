@@ -43,6 +43,7 @@ def _rules(config: Config) -> Iterator[tuple[object, str, str, str]]:
     of_rl = "reward monitor feedback.weight feedback.top_k feedback.teacher_rate curriculum.mode eval.every"
     yield "rl" not in stages, "`stages` has no rl", "", of_rl
     yield "rl" not in stages, "`stages` has no rl", "rl.", "groups group_size temperature kl_weight advantage"
+    yield "rl" not in stages, "`stages` has no rl", "rl.", "staleness updates correction max_ratio"
 
     yield config.monitor.action == "off", "monitor.action is off", "monitor.", "reviewer reviewer_context"
     yield not config.monitor.reviewer, "there is no monitor.reviewer", "monitor.", "reviewer_context"
@@ -50,7 +51,11 @@ def _rules(config: Config) -> Iterator[tuple[object, str, str, str]]:
     yield not has_reviewer, "a run samples from its own model, and asks an endpoint only to review", "", "remote"
     yield not config.remote.url, "there is no remote.url", "", "remote"
 
-    yield True, "each batch is trained on once, by the weights that sampled it", "rl.", "clip_low clip_high"
+    is_unclipped = rl.updates == 1 and (rl.staleness or rl.engine.name == "builtin")
+    yield is_unclipped, "rl.updates is 1, so each batch is trained on once", "rl.", "clip_low clip_high"
+    is_corrected = rl.staleness or (rl.updates > 1 and rl.kl_weight)
+    yield not is_corrected, "rl.staleness is 0", "rl.", "correction max_ratio"
+    yield rl.correction == "off", "rl.correction is off", "rl.", "max_ratio"
     yield not rl.drop_uniform_groups, "rl.drop_uniform_groups is off", "rl.", "refill_rounds"
     has_own_loss = any(loss.home for loss in rl.losses)  # which may ask for the teacher
     yield not (config.feedback.weight or has_own_loss), "feedback.weight is 0", "feedback.", "top_k teacher_rate"

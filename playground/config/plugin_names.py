@@ -51,9 +51,7 @@ KINDS = {
         (),
         _within("agent.hints", "missing_tool", "style", "communication"),
     ),
-    "rl.engine": Kind(
-        "an engine", ("model",), "ContextManager[Engine]", ("world",), _within("agent.engine", "builtin")
-    ),
+    "rl.engine": Kind("an engine", (), "Engine", ("world",), {"builtin": "agent.engines.builtin:BuiltinEngine"}),
     "curriculum.combine": Kind(
         "a way to combine tasks", ("a", "b"), "Task | None", ("grader",), {"deletions": "factory.deletion:combine"}
     ),

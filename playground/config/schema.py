@@ -137,7 +137,15 @@ class RLConfig(StageConfig):
     tasks: Path | None = None
     """A task file, for RL and for the warm start. null uses `generator`."""
     engine: Annotated[Plugin, plugin_for("rl.engine")] = Plugin("builtin")
-    """The plug-in that samples episodes, in RL and in evaluation. `builtin` is our own sampler."""
+    """What samples episodes, in RL and in evaluation: `builtin`, `vllm(url='…')` or a plug-in."""
+    staleness: Count = 0
+    """How many steps old the weights that sampled a batch may be. Later batches are played while this one trains."""
+    updates: Size = 1
+    """Optimizer steps on each batch of rollouts. Each reads the whole batch."""
+    correction: Literal["truncate", "mask", "off"] = "truncate"
+    """A stale token counts by its importance ratio. Above `max_ratio`, `truncate` caps that and `mask` drops it."""
+    max_ratio: Annotated[float, Field(gt=1)] = 2.0
+    """The largest importance ratio that `correction` lets through."""
     advantage: Annotated[Plugin, plugin_for("rl.advantage")] = Plugin("mean")
     """The plug-in that turns a group's rewards into advantages. `mean` subtracts their mean."""
     groups: Size = 15
@@ -147,7 +155,7 @@ class RLConfig(StageConfig):
     temperature: Positive = 1.0
     """Of sampling. The trainer, the teacher and the reference use it too."""
     clip_low: Share = 0.2
-    """The importance ratio is clipped to [1 − clip_low, 1 + clip_high]."""
+    """Over a step's updates, a token's probability is clipped to [1 − clip_low, 1 + clip_high] times its first."""
     clip_high: Weight = 0.28
     """DAPO's wider upper bound."""
     kl_weight: Weight = 0.0
@@ -162,6 +170,10 @@ class RLConfig(StageConfig):
     """Leave episodes that hit a cap out of the policy loss. They still count in the baseline."""
     train_notes: bool = True
     """false leaves the tokens of notes out of RL's losses."""
+
+    @property
+    def is_off_policy(self) -> bool:
+        return self.staleness > 0 or self.updates > 1
 
 
 class RewardConfig(Section):
@@ -284,7 +296,7 @@ class SandboxConfig(Section):
     timeout: Positive | None = None
     """Overrides every task's time limit, in seconds."""
     workers: Size = 2
-    """Gradings that a rank runs at once."""
+    """Tool calls that a rank runs at once. It runs as many gradings beside them."""
 
 
 class ParallelConfig(Section):
@@ -305,9 +317,9 @@ class ParallelConfig(Section):
     micro_batch_tokens: Size = 8192
     """The most tokens that a rank trains on or prefills at once. A larger step accumulates gradients."""
     timeout: Positive = 600.0
-    """Seconds that a rank waits for the others before it gives up."""
+    """Seconds that a rank waits for the others before it gives up. Slow tools and tests do not count."""
     rollouts: Size = 320
-    """The most episodes that a rank samples at once."""
+    """The most episodes that a rank plays at once."""
 
 
 class Config(Section):

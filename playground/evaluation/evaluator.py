@@ -76,7 +76,8 @@ class Evaluator:
 
     def __init__(self, agent: Agent, tasks: Sequence[Task]) -> None:
         self.agent, self.world, self.tasks = agent, agent.world, agent.world.share(tasks)
-        self.long_tasks = [task for task in self.tasks if is_long(task, agent)]
+        with self.world.patiently():  # a script may run tests
+            self.long_tasks = [task for task in self.tasks if is_long(task, agent)]
 
     def evaluate(self, model: Transformer | Player, journal: Journal | None = None) -> Evaluation:
         player = model if isinstance(model, Player) else LocalPlayer(self.agent, model)

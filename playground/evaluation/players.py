@@ -4,8 +4,7 @@ A `Policy` writes one turn, an `Engine` writes turns for many episodes at once, 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -18,7 +17,7 @@ from rich.progress import track
 from playground.agent.chat import Chat, byte_chat
 from playground.agent.episode import Episode, Reply, Request
 from playground.agent.loop import Environment, Policy, Watch, begin, play, take_turns
-from playground.agent.rollout import Agent
+from playground.agent.rollout import Agent, Report
 from playground.common.errors import InputError
 from playground.common.seeds import seed_at
 from playground.config import Config
@@ -28,9 +27,6 @@ from playground.model.transformer import Transformer
 from playground.parallel import World
 from playground.runs.models import Source, check_vocabulary
 from playground.tasks import Files, Grader, Task
-
-Report = Callable[[int, Episode], None]
-"""Called with an episode's index as soon as the episode has been judged, from any thread."""
 
 
 class Round(NamedTuple):
@@ -86,17 +82,6 @@ class Player(ABC):
     ) -> list[Episode]: ...
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReportingAgent(Agent):
-    """An agent that shows each episode to `report` once it has scored it."""
-
-    report: Callable[[Episode], None]
-
-    def score(self, episode: Episode, environment: Environment) -> Episode:
-        self.report(scored := super().score(episode, environment))
-        return scored
-
-
 class LocalPlayer(Player):
     """Our own model, through `Agent.rollouts`."""
 
@@ -112,18 +97,8 @@ class LocalPlayer(Player):
         watch: Watch | None,
         report: Report | None,
     ) -> list[Episode]:
-        indices: dict[int, int] = {}
-
-        def look(episode: Episode, environment: Environment) -> None:
-            indices.setdefault(id(episode), len(indices))  # episodes begin in order
-            if watch:
-                watch(episode, environment)
-
-        agent = self.agent
-        if report:
-            parts = {field.name: getattr(agent, field.name) for field in fields(Agent)}
-            agent = ReportingAgent(**parts, report=lambda episode: report(indices[id(episode)], episode))
-        episodes = agent.rollouts(self.model, tasks, seeds, temperature, score, look)
+        rollouts = partial(self.agent.rollouts, report=report) if report else self.agent.rollouts
+        episodes = rollouts(self.model, tasks, seeds, temperature, score, watch)
         return [episode.without_routes() for episode in episodes]
 
 

@@ -131,6 +131,9 @@ class Decoder(nn.Module):
 class Transformer(nn.Module):
     """The language model: a decoder and an output head."""
 
+    version: int | None = None
+    """During RL, how many steps lie behind these weights."""
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture

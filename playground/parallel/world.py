@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import zip_longest
@@ -16,6 +17,7 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from playground.common.errors import InputError
 from playground.config import Config
 from playground.model.architecture import Architecture
+from playground.parallel.heartbeat import heartbeat
 from playground.parallel.launch import join, launched_ranks
 from playground.parallel.layout import Layout, check_layout
 
@@ -112,6 +114,10 @@ class World:
         if isinstance(outcome[0], InputError | OSError):
             raise outcome[0]
         return outcome[0]
+
+    def patiently(self) -> AbstractContextManager[None]:
+        """For work with no collective in it, however long. All ranks leave together, and none times out meanwhile."""
+        return heartbeat(self.any) if self.size > 1 else nullcontext()
 
     def sum(self, values: Tensor) -> Tensor:
         """The sum over all ranks."""

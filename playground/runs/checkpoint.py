@@ -19,6 +19,7 @@ from playground.model.architecture import Architecture
 from playground.parallel import World
 from playground.runs.disk import sync, writing
 from playground.runs.optimizer_state import state_tensors
+from playground.runs.queued import QUEUE
 from playground.runs.versions import refuse_newer
 
 FORMAT, RELEASE = 1, 2
@@ -79,7 +80,13 @@ def named_tensors(modules: dict[str, nn.Module], optimizer: Optimizer | None = N
     return {name.replace("_orig_mod.", ""): tensor for name, tensor in tensors.items()}  # torch.compile's wrapper
 
 
-def save_checkpoint(folder: Path, state: RunState, tensors: dict[str, Tensor], world: World) -> None:
+def save_checkpoint(
+    folder: Path,
+    state: RunState,
+    tensors: dict[str, Tensor],
+    world: World,
+    save_more: Callable[[Path], None] | None = None,
+) -> None:
     """Each rank writes its own shards. They count once the folder is renamed, so a crash leaves only a hidden one."""
     partial = _hidden(folder)
     writer = dcp.HuggingFaceStorageWriter(str(partial), save_distributed=world.size > 1)
@@ -91,12 +98,14 @@ def save_checkpoint(folder: Path, state: RunState, tensors: dict[str, Tensor], w
 
     def publish(checksums: dict[str, str]) -> None:
         write_text(partial / CHECKSUM_FILE, CHECKSUMS.dump_json(checksums, indent=2).decode())
-        sync(*partial.iterdir(), partial)
+        sync(*partial.rglob("*"), partial)
         partial.rename(folder)
         sync(folder.parent)  # before an older checkpoint is deleted in its favour
 
     try:
         with writing(folder):
+            if save_more:
+                save_more(partial)
             _plainly(dcp.save, tensors, storage_writer=writer, no_dist=world.size == 1)
             checksums = _checksums(partial, world.on_first(write_state), world)
             world.on_first(lambda: publish(checksums))
@@ -163,7 +172,8 @@ def _check_sizes(folder: Path) -> dict[str, int]:
 
 
 def _file_sizes(folder: Path) -> dict[str, int]:
-    return {file.name: file.stat().st_size for file in sorted(folder.glob("[!.]*.safetensors"))}
+    files = [*folder.glob("[!.]*.safetensors"), *folder.glob(f"{QUEUE}/[!.]*.safetensors")]
+    return {file.relative_to(folder).as_posix(): file.stat().st_size for file in sorted(files)}
 
 
 def _hidden(folder: Path) -> Path:

@@ -60,15 +60,18 @@ class Stopwatch(RunCallback):
     def stage_begins(self, module: ComposerModule) -> None:
         self.state.results[module.stage.name] = {"train_seconds": 0.0}
 
-    def on_train_batch_start(self, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
         self.started = time.perf_counter()
+        pl_module.stage.timeline.take()
 
     def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
+        split = module.stage.timeline.take()
         seconds = time.perf_counter() - self.started
         metrics, world = outputs["metrics"], module.world
         self.state.results[module.stage.name]["train_seconds"] += seconds
         memory = world.max(torch.tensor(peak_memory_gib(world.device))).item()
         speed = {"seconds": seconds, "tokens_per_second": metrics["input_tokens"] / seconds, "memory_gib": memory}
+        speed |= split if module.stage.name == "rl" else {}
         if peak := peak_flops(world.device, world.precision):
             length = metrics["input_tokens"] / max(metrics["sequences"], 1)
             flops = training_flops(module.model.architecture, metrics["input_tokens"], length)
@@ -180,7 +183,8 @@ class Checkpoints(RunCallback, Checkpoint):
         self.state.stage_state = module.stage.state_dict()
         self.state.callbacks = {name: callback_state(name, callback) for name, callback in self.others.items()}
         world.on_first(folder.sync_metrics)
-        save_checkpoint(folder.checkpoint(module.stage.name, step), self.state, training_tensors(module), world)
+        checkpoint = folder.checkpoint(module.stage.name, step)
+        save_checkpoint(checkpoint, self.state, training_tensors(module), world, module.stage.save_files)
         world.on_first(lambda: folder.prune(module.config.checkpoint.keep))
         if self.request.is_pending():  # perhaps it came while saving
             self.request.stop(f"step {step} of {module.stage.name}")
@@ -197,6 +201,7 @@ def restore(module: ComposerModule, checkpoint: Path, state: RunState) -> None:
     load_tensors(checkpoint, training_tensors(module))
     restore_values(module.model, module.optimizer, state.optimizer)
     module.stage.load_state_dict(state.stage_state)
+    module.stage.load_files(checkpoint)
 
 
 def _publish_scores(module: ComposerModule, step: int, scores: dict[str, Any]) -> dict[str, Any]:

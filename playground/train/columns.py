@@ -40,6 +40,8 @@ class Columns:
     """(…, k)"""
     teacher_logprobs: Tensor | None = None
     """(…, k + 1), with the tail last."""
+    old_logprobs: Tensor | None = None
+    """Under the weights that began the step, where a stale batch gets several updates."""
 
     @classmethod
     def next_token(

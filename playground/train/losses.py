@@ -16,9 +16,10 @@ from playground import objectives
 from playground.common.errors import InputError
 from playground.config import Config
 from playground.config.plugins import Loaded, declaring, load_all
+from playground.config.schema import RLConfig
 from playground.model.transformer import Trace, Transformer
 from playground.train.columns import Columns
-from playground.train.scoring import Scorer, Values, of_targets
+from playground.train.scoring import Measure, Scorer, Values, of_targets
 
 Reads = Literal["logprobs", "trace"]
 Covers = Literal["trained", "hinted"]
@@ -80,19 +81,21 @@ def columns_needed(config: Config) -> set[str]:
     return {column for term in terms for column in (term.covers, term.needs)}
 
 
-def evaluate_terms(terms: dict[str, Term], scorer: Scorer, model: Transformer, trace: Trace, batch: Columns) -> Values:
+def evaluate_terms(
+    terms: dict[str, Term], scorer: Scorer, model: Transformer, trace: Trace, batch: Columns, diagnostics: Measure
+) -> Values:
     """Each term's values on one forward pass. Terms that cover the same tokens share their logits."""
     values: Values = {}
     for covers in dict.fromkeys(term.covers for term in terms.values()):
         sharing = {name: term for name, term in terms.items() if term.reads == "logprobs" and term.covers == covers}
-        measure = partial(_at_tokens, sharing, covers == "trained")
+        measure = partial(_at_tokens, sharing, diagnostics if covers == "trained" else None)
         values |= scorer.measure(model, trace, batch, getattr(batch, covers), measure)
     return values | {name: term.function(trace, batch) for name, term in terms.items() if term.reads == "trace"}
 
 
-def _at_tokens(terms: dict[str, Term], with_diagnostics: bool, logprobs: Tensor, columns: Columns) -> Values:
+def _at_tokens(terms: dict[str, Term], diagnostics: Measure | None, logprobs: Tensor, columns: Columns) -> Values:
     values = {name: term.at_tokens(logprobs, columns) for name, term in terms.items()}
-    return values | (sampling_diagnostics(logprobs, columns) if with_diagnostics else {})
+    return values | (diagnostics(logprobs.detach(), columns) if diagnostics else {})
 
 
 def count(sequences: list[Columns]) -> dict[str, int]:
@@ -111,18 +114,37 @@ def next_token_loss(logprobs: Tensor, columns: Columns) -> Tensor:
 
 
 def policy_loss(logprobs: Tensor, columns: Columns, config: Config) -> Tensor:
-    """−min(ρ·A, clip(ρ)·A), with the advantage A, and ρ = π/μ against the policy μ that sampled."""
+    """−w·min(ρ·A, clip(ρ)·A), with the advantage A.
+
+    ρ = π/π_old is how far this step's updates have moved the policy. w = π_old/μ corrects for a stale sampler μ.
+    """
     if columns.sampled_logprobs is None:
         raise InputError("policy_loss needs sampled tokens, so it belongs under rl.losses alone.")
     own, rl = of_targets(logprobs, columns), config.rl
-    return objectives.clipped_policy_loss(own, columns.sampled_logprobs, columns.weights, rl.clip_low, rl.clip_high)
+    old = old_logprobs(own, columns, rl)
+    clipped = objectives.clipped_policy_loss(own, old, columns.weights, rl.clip_low, rl.clip_high)
+    return correction(old, columns, rl) * clipped
 
 
 @loss_term(needs="reference_logprobs")
-def reference_kl(logprobs: Tensor, columns: Columns) -> Tensor:
-    """KL(π ‖ π_ref), estimated at the sampled tokens. π_ref is the model that began RL."""
+def reference_kl(logprobs: Tensor, columns: Columns, config: Config) -> Tensor:
+    """KL(π ‖ π_ref), estimated at the sampled tokens, each weighted by π/μ. π_ref is the model that began RL."""
     assert columns.reference_logprobs is not None
-    return objectives.reference_kl_loss(of_targets(logprobs, columns), columns.reference_logprobs)
+    own = of_targets(logprobs, columns)
+    return correction(own, columns, config.rl) * objectives.reference_kl_loss(own, columns.reference_logprobs)
+
+
+def old_logprobs(own: Tensor, columns: Columns, rl: RLConfig) -> Tensor:
+    """log π_old, of the weights that began the step. Without staleness they are μ, and with one update they are π."""
+    known = columns.old_logprobs if rl.staleness else columns.sampled_logprobs
+    return own.detach() if known is None else known
+
+
+def correction(logprobs: Tensor, columns: Columns, rl: RLConfig) -> Tensor | float:
+    """The importance weight from the policy μ that sampled to the one with these log-probabilities."""
+    if not rl.is_off_policy or rl.correction == "off" or columns.sampled_logprobs is None:
+        return 1.0
+    return objectives.importance_weights(logprobs, columns.sampled_logprobs, rl.max_ratio, rl.correction == "mask")
 
 
 @loss_term(reads="trace", averaged_over="sequences")
@@ -131,10 +153,15 @@ def balance_loss(trace: Trace, columns: Columns) -> Tensor:
     return trace.balance
 
 
-def sampling_diagnostics(logprobs: Tensor, columns: Columns) -> dict[str, Tensor]:
-    """What RL only logs at each token: the policy's entropy, and how far the trainer is from the sampler."""
+def sampling_diagnostics(logprobs: Tensor, columns: Columns, rl: RLConfig) -> Values:
+    """What RL only logs at each token: the policy's entropy, and how far it is from the one that sampled."""
     if columns.sampled_logprobs is None:
         return {}
-    logprobs = logprobs.detach()
-    gap = (of_targets(logprobs, columns) - columns.sampled_logprobs).abs()
-    return {"entropy": objectives.entropy(logprobs), "logprob_gap": gap}
+    own = of_targets(logprobs, columns)
+    old = old_logprobs(own, columns, rl)
+    return {
+        "entropy": objectives.entropy(logprobs),
+        "logprob_gap": (own - columns.sampled_logprobs).abs(),
+        "clip_fraction": objectives.is_clipped(own, old, columns.weights, rl.clip_low, rl.clip_high),
+        "capped_fraction": (old - columns.sampled_logprobs).exp() > rl.max_ratio,
+    }

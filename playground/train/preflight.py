@@ -36,6 +36,9 @@ LOSS_METRICS = (
     "balance_loss",
     "entropy",
     "logprob_gap",
+    "clip_fraction",
+    "capped_fraction",
+    "staleness",
     "groups_with_signal",
     *get_args(Denominator),
 )
@@ -75,6 +78,7 @@ def check_agent(agent: Agent, tasks: TaskSupply, architecture: Architecture) -> 
     refuse_if_none_fits(agent, tasks.training or [tasks.draw(index) for index in range(SAMPLED)])
     if "rl" in agent.config.stages:
         dry_run_rl(agent, tasks)
+        agent.dispatcher.engine.check(architecture)
 
 
 def check_demonstrations(demonstrations: Demonstrations) -> None:

@@ -5,6 +5,8 @@ An episode's advantage is its reward less its group's mean. Every token that the
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -19,11 +21,13 @@ from playground.data.supply import TaskSupply
 from playground.evaluation.metrics import episode_metrics
 from playground.model.transformer import Transformer
 from playground.monitor import Monitor
+from playground.parallel.balance import balance
 from playground.parallel.sharding import frozen_copy
 from playground.tasks import Task
 from playground.train.columns import Columns, episode_sequences
 from playground.train.feedback import HintedTurn, Teacher, add_targets, hinted_turns
 from playground.train.losses import columns_needed
+from playground.train.queue import RolloutQueue
 from playground.train.stage import Stage, Work
 
 Group = list[Episode]  # the episodes of one task
@@ -36,7 +40,8 @@ class RL(Stage):
 
     def __init__(self, agent: Agent, tasks: TaskSupply, model: Transformer, monitor: Monitor | None = None) -> None:
         super().__init__(agent.config, agent.world, agent.config.rl.temperature)
-        self.agent, self.tasks = agent, tasks
+        self.agent, self.tasks, self.timeline = agent, tasks, agent.timeline
+        self.queue = RolloutQueue(agent)
         self.monitor = monitor or Monitor(self.config)
         self.writers: dict[str, HintWriter] = {**self.monitor.writers, **load_all(self.config, "feedback.writers")}
         self.advantage = load(self.config, "rl.advantage")
@@ -51,25 +56,32 @@ class RL(Stage):
 
     def work(self, model: Transformer, step: int) -> Work:
         """One step: collect episodes, write their hints, and turn them into columns."""
+        model.version = step
         groups = self.play(model, step)
-        for episode in chain(*groups):
-            write_hints(episode, WRITERS | self.writers)  # the built-in faults are logged even if they are not taught
+        with self.timeline.doing("teacher"), self.world.patiently():
+            for episode in chain(*groups):
+                write_hints(episode, WRITERS | self.writers)  # the built-in faults are logged even if not taught
         kept = self._update_curriculum(groups)
         sequences = self.sequences(model, kept)
         signal = self.world.sum_by_name({"groups_with_signal": self.groups_with_signal})
         light = [[episode.without_routes() for episode in group] for group in groups]
         logged = list(chain(*self.world.gather(light)))
-        return Work(sequences, self.world.on_first(lambda: self._metrics(logged)) | signal, logged)
+        metrics = self.world.on_first(lambda: self._metrics(logged, step)) | signal
+        return Work(sequences, metrics, logged, self.config.rl.updates)
 
     def play(self, model: Transformer, step: int) -> list[Group]:
         """This rank's groups, scored and reviewed. Where uniform ones are dropped, further rounds replace them."""
         rl = self.config.rl
-        rounds = 1 + rl.refill_rounds if rl.drop_uniform_groups else 1
         groups: list[Group] = []
         wanted = rl.groups
-        for attempt in range(rounds):
-            first = (step * rounds + attempt) * rl.groups
-            groups += self._play_groups(model, self.world.share(range(first, first + wanted)))
+        for attempt in range(self._rounds):
+            if rl.staleness and attempt == 0:
+                episodes = self.queue.take(
+                    step, lambda later: self.agent.launch(model, *self._draw(later, 0, rl.groups), rl.temperature)
+                )
+            else:
+                episodes = self.agent.rollouts(model, *self._draw(step, attempt, wanted), rl.temperature)
+            groups += self._reviewed(episodes)
             useful = sum(map(self._is_useful, groups))
             wanted = rl.groups - int(self.world.sum(torch.tensor(useful)))
             if not wanted:
@@ -77,8 +89,9 @@ class RL(Stage):
         return groups
 
     def sequences(self, model: Transformer, groups: Sequence[Group]) -> list[Columns]:
-        """The columns of every context that has a loss."""
-        hinted = iter(self._teach(model, list(chain(*groups))))
+        """The columns of every context that has a loss. They are shared among the ranks by their cost."""
+        with self.timeline.doing("teacher"):
+            hinted = iter(self._teach(model, list(chain(*groups))))
         sequences: list[Columns] = []
         self.groups_with_signal = 0  # those in which some token has an advantage
         for group in groups:
@@ -87,9 +100,8 @@ class RL(Stage):
                 is_trained = self._is_useful(group) and (episode.finished or not self.config.rl.mask_overlong)
                 sequences += self._columns(episode, advantage, next(hinted), is_trained)
             self.groups_with_signal += any(sequence.weights.any() for sequence in sequences[first:])
-        if self.reference:
-            for sequence, logprobs in zip(sequences, self.scorer.logprobs(self.reference, sequences), strict=True):
-                sequence.reference_logprobs = sequence.spread(logprobs)
+        sequences = balance(sequences, model, self.world)
+        self._add_logprobs(model, sequences)
         return sequences
 
     def advantages(self, group: Group) -> list[float]:
@@ -103,6 +115,8 @@ class RL(Stage):
     def after_step(self, model: Transformer) -> None:
         if self.teacher:
             self.teacher.follow(model)
+        if model.version is not None:
+            model.version += 1
 
     def state_dict(self) -> dict[str, Any]:
         return self.curriculum.state.model_dump(mode="json")
@@ -110,13 +124,30 @@ class RL(Stage):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.curriculum = open_curriculum(self.tasks, self._combine, CurriculumState.model_validate(state))
 
-    def _play_groups(self, model: Transformer, draws: Sequence[int]) -> list[Group]:
+    def save_files(self, checkpoint: Path) -> None:
+        self.queue.save(checkpoint)
+
+    def load_files(self, checkpoint: Path) -> None:
+        self.queue.load(checkpoint)
+
+    @property
+    def _rounds(self) -> int:
+        return 1 + self.config.rl.refill_rounds if self.config.rl.drop_uniform_groups else 1
+
+    def _draw(self, step: int, attempt: int, groups: int) -> tuple[list[Task], list[int]]:
+        """The task and the seed of each of this rank's episodes, in one round of a step."""
+        rl = self.config.rl
+        first = (step * self._rounds + attempt) * rl.groups
+        draws = self.world.share(range(first, first + groups))
+        with self.world.patiently():  # a generator may run tests
+            tasks = [task for task in map(self.curriculum.draw, draws) for _ in range(rl.group_size)]
+        return tasks, [seed_at(self.config.seed, self.name, draw, i) for draw in draws for i in range(rl.group_size)]
+
+    def _reviewed(self, episodes: list[Episode]) -> list[Group]:
         size = self.config.rl.group_size
-        tasks = [task for task in map(self.curriculum.draw, draws) for _ in range(size)]
-        seeds = [seed_at(self.config.seed, self.name, draw, i) for draw in draws for i in range(size)]
-        episodes = self.agent.rollouts(model, tasks, seeds, self.config.rl.temperature)
         groups = [episodes[start : start + size] for start in range(0, len(episodes), size)]
-        self.monitor.review(groups)
+        with self.timeline.doing("grading"), self.world.patiently():
+            self.monitor.review(groups)
         return groups
 
     def _is_useful(self, group: Group) -> bool:
@@ -154,10 +185,21 @@ class RL(Stage):
                 sequences.append(sequence)
         return sequences
 
+    def _add_logprobs(self, model: Transformer, sequences: list[Columns]) -> None:
+        """log π_ref, and log π_old where it is neither the sampler's nor the policy's own."""
+        if self.reference:
+            with self.timeline.doing("teacher"):
+                for sequence, logprobs in zip(sequences, self.scorer.logprobs(self.reference, sequences), strict=True):
+                    sequence.reference_logprobs = sequence.spread(logprobs)
+        if self.config.rl.staleness and self.config.rl.updates > 1:
+            with self.timeline.doing("training"):
+                for sequence, logprobs in zip(sequences, self.scorer.logprobs(model, sequences, True), strict=True):
+                    sequence.old_logprobs = sequence.spread(logprobs)
+
     def _update_curriculum(self, groups: list[Group]) -> list[Group]:
         """Tell the curriculum every rank's results. Returns the groups whose tasks the monitor has not set aside."""
         flagged = [group[0].task_id for group in groups if self.monitor.sets_aside(group)]
-        set_aside = set(self.world.gather_everywhere(flagged))
+        set_aside = {*self.curriculum.state.set_aside, *self.world.gather_everywhere(flagged)}
         kept = [group for group in groups if group[0].task_id not in set_aside]
         results = [
             GroupResult(self.curriculum.pool_of(group[0]), sum(map(self.monitor.succeeded, group)), len(group))
@@ -169,10 +211,14 @@ class RL(Stage):
     def _combine(self, first: Task, second: Task) -> Task | None:
         """A harder task, made on one rank, so that a slow test cannot make the ranks disagree."""
         combine = load(self.config, "curriculum.combine")
-        return self.world.on_first(lambda: combine(first, second, grader=self.agent.grader))
+        with self.world.patiently():
+            task = combine(first, second, grader=self.agent.grader) if self.world.is_first else None
+        return self.world.on_first(lambda: task)
 
-    def _metrics(self, episodes: Sequence[Episode]) -> dict[str, float]:
+    def _metrics(self, episodes: Sequence[Episode], step: int) -> dict[str, float]:
         metrics = episode_metrics(episodes, WRITERS | self.writers) | self.monitor.metrics(episodes)
+        ages = [step - turn.version for episode in episodes for turn in episode.turns if turn.version is not None]
+        metrics |= {"staleness": fmean(ages or [0]), **self.agent.dispatcher.engine.metrics}
         if self.curriculum.state.set_aside:
             metrics["set_aside"] = len(self.curriculum.state.set_aside)
         return metrics

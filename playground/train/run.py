@@ -111,8 +111,12 @@ class Run:
         self.world.on_first(
             lambda: prepare_folder(self.folder, self.checkpoint, self.state, self.config, self.tokenizer, self.tasks)
         )
-        with open_logger(self.config, self.folder) as self.logger:
-            yield self
+        try:
+            with open_logger(self.config, self.folder) as self.logger:
+                yield self
+        finally:
+            if "rl" in self.config.stages:
+                self.agent.close()
 
     def has_finished(self, name: StageName) -> bool:
         is_midway = name == self.state.stage and self.state.step < getattr(self.config, name).steps

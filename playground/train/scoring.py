@@ -60,23 +60,25 @@ class Scorer:
         return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
     @torch.no_grad()
-    def score(self, model: Transformer, sequences: Sequence[Columns], measure: Measure) -> list[Values]:
-        """For each sequence, `measure` at its trained tokens. The model chooses its own experts."""
-        batches, filled = self.micro_batches([replace(sequence, routes=None) for sequence in sequences], ContextGroup())
+    def score(
+        self, model: Transformer, sequences: Sequence[Columns], measure: Measure, replay: bool = False
+    ) -> list[Values]:
+        """For each sequence, `measure` at its trained tokens. Without `replay`, the model chooses its own experts."""
+        inputs = [sequence if replay else replace(sequence, routes=None) for sequence in sequences]
+        batches, filled = self.micro_batches(inputs, ContextGroup())
         results: dict[int, Values] = {}
         with inference(model, keep_gathered=False), self.world.autocast():
             for number, batch in enumerate(batch.to(model.device) for batch in batches):
                 read = partial(self.measure, model, batch=batch, chosen=batch.trained, measure=measure)
-                values = model(
-                    batch.tokens, batch.positions, batch.segments, read=read if number < filled else lambda _: {}
-                )
+                columns = batch.tokens, batch.positions, batch.segments, batch.routes
+                values = model(*columns, read=read if number < filled else lambda _: {})
                 values = {name: value.cpu() for name, value in values.items()}
                 owners = batch.segments[batch.trained].cpu()
                 for index in batch.segments[batch.segments >= 0].unique().tolist():
                     results[index] = {name: value[owners == index] for name, value in values.items()}
         return [results[index] for index in range(len(sequences))]
 
-    def logprobs(self, model: Transformer, sequences: Sequence[Columns]) -> list[Tensor]:
+    def logprobs(self, model: Transformer, sequences: Sequence[Columns], replay: bool = False) -> list[Tensor]:
         """For each sequence, the log-probabilities of its trained targets."""
-        scored = self.score(model, sequences, lambda q, columns: {"logprob": of_targets(q, columns)})
+        scored = self.score(model, sequences, lambda q, columns: {"logprob": of_targets(q, columns)}, replay)
         return [values["logprob"] for values in scored]

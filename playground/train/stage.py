@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 from torch import nn
 
 from playground.agent.episode import Episode
+from playground.common.timeline import Timeline
 from playground.config.schema import Config, StageConfig, StageName
 from playground.model.transformer import Transformer
 from playground.parallel import World
@@ -21,6 +23,8 @@ class Work:
     sequences: list[Columns]
     metrics: dict[str, float] = field(default_factory=dict)
     episodes: list[Episode] = field(default_factory=list)
+    updates: int = 1
+    """How many optimizer steps to take on it."""
 
 
 class Stage(ABC):
@@ -33,10 +37,11 @@ class Stage(ABC):
         self.settings: StageConfig = getattr(config, self.name)
         self.scorer = Scorer(world, config.parallel, temperature)
         self.frozen_models = nn.ModuleDict()  # such as the teacher. They are checkpointed with the stage
+        self.timeline = Timeline()
 
     @abstractmethod
     def work(self, model: Transformer, step: int) -> Work:
-        """One step's sequences. They depend on the weights, the step and `state_dict` alone, so resuming is exact."""
+        """One step's sequences. They depend on the weights, the step and what is saved, so resuming is exact."""
 
     def after_step(self, model: Transformer) -> None:  # noqa: B027
         """Called once the weights have moved."""
@@ -46,6 +51,12 @@ class Stage(ABC):
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        pass
+
+    def save_files(self, checkpoint: Path) -> None:  # noqa: B027
+        """Write what is this rank's own, such as queued rollouts. All ranks call it together."""
+
+    def load_files(self, checkpoint: Path) -> None:  # noqa: B027
         pass
 
 

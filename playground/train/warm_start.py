@@ -6,6 +6,7 @@ from playground.common.seeds import seed_at
 from playground.data.demonstrations import Demonstrations
 from playground.data.supply import TaskSupply
 from playground.model.transformer import Transformer
+from playground.parallel.balance import balance
 from playground.train.columns import episode_sequences
 from playground.train.stage import Stage, Work
 
@@ -22,8 +23,10 @@ class WarmStart(Stage):
 
     def work(self, model: Transformer, step: int) -> Work:
         indices = self.world.share(range(self.config.warm_start.episodes))
-        episodes = [self.demonstration(seed_at(self.config.seed, self.name, step, index)) for index in indices]
-        return Work([sequence for episode in episodes for sequence in episode_sequences(episode).values()])
+        with self.world.patiently():  # a demonstration may run tests
+            episodes = [self.demonstration(seed_at(self.config.seed, self.name, step, index)) for index in indices]
+        sequences = [sequence for episode in episodes for sequence in episode_sequences(episode).values()]
+        return Work(balance(sequences, model, self.world))
 
     def demonstration(self, seed: int) -> Episode:
         return self.demonstrations.draw(seed)

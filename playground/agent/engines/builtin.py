@@ -1,0 +1,126 @@
+"""The default engine: our own sampler, on the trainer's thread and on the very weights that are trained.
+
+A row's rounding depends on which rows share its batch. So that timing cannot change that, episodes can move in waves:
+each takes one turn, and the next wave begins when all their tools have answered. The tools still run side by side.
+"""
+
+from concurrent.futures import CancelledError, Future
+from contextlib import nullcontext
+from threading import Condition
+
+from playground.agent.engine import Engine, Sampling
+from playground.agent.episode import Reply
+from playground.common.timeline import Timeline
+from playground.config import Config
+from playground.model.sampler import Sampler
+from playground.model.transformer import Transformer
+from playground.parallel import World
+from playground.parallel.sharding import inference
+
+POLL_SECONDS = 0.02  # the longest that a rank with nothing to sample keeps the others waiting
+IDLE = -1  # the key of a dummy request
+
+
+class BuiltinEngine(Engine):
+    """`waves` makes a run repeat bit for bit, and is the default on a CPU. Without it an episode rejoins at once."""
+
+    def __init__(self, config: Config, world: World, waves: bool | None = None) -> None:
+        self.settings, self.world = config.parallel, world
+        self.waves = world.device.type == "cpu" if waves is None else waves
+        # Once the weights are gathered, only expert parallelism makes a forward pass a collective.
+        self.ticks_together = bool(world.meshes and world.meshes.expert["ep"].size() > 1)
+        self._changed = Condition()  # guards the next five
+        self._requests: dict[int, tuple[list[int], Sampling]] = {}  # that the sampler has yet to see
+        self._replies: dict[int, Future[Reply]] = {}
+        self._released: list[int] = []
+        self._unfinished = 0
+        self._closed = False
+
+    def load(self, model: Transformer) -> None:
+        self.model = model
+
+    def generate(self, key: int, prompt: list[int], sampling: Sampling) -> Reply:
+        with self._changed:
+            self._raise_if_closed()
+            self._requests[key] = prompt, sampling
+            self._replies[key] = reply = Future()
+            self._changed.notify()
+        return reply.result()
+
+    def release(self, key: int) -> None:
+        with self._changed:
+            self._released.append(key)
+            self._changed.notify()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            for reply in self._replies.values():
+                reply.cancel()
+            self._changed.notify()
+
+    def serve(self, episodes: int, timeline: Timeline) -> None:
+        self._unfinished = episodes
+        sampler = Sampler(self.model, self.settings.micro_batch_tokens)
+        with (
+            timeline.doing("sampling"),
+            self.world.autocast(),
+            inference(self.model, keep_gathered=True),
+            nullcontext() if self.ticks_together else self.world.patiently(),
+        ):
+            while self._anyone(self._unfinished > 0):
+                with timeline.doing("tools"):
+                    self._wait_for_requests()
+                self._admit(sampler)
+                while self._anyone(sampler.busy):
+                    self._tick(sampler)
+                    if not self.waves:
+                        self._admit(sampler)
+
+    def _wait_for_requests(self) -> None:
+        if not self.waves:
+            with self._changed:
+                self._changed.wait_for(lambda: self._requests or self._released, POLL_SECONDS)
+            return
+        while self._anyone(not self._wave_is_whole()):
+            pass
+
+    def _wave_is_whole(self) -> bool:
+        """Whether every episode in play has asked for its next turn, by now or within a moment."""
+
+        def is_whole() -> bool:
+            self._raise_if_closed()
+            return len(self._requests) == min(self._unfinished - len(self._released), self.settings.rollouts)
+
+        with self._changed:
+            return self._changed.wait_for(is_whole, POLL_SECONDS)
+
+    def _admit(self, sampler: Sampler) -> None:
+        with self._changed:
+            self._raise_if_closed()
+            requests, self._requests = self._requests, {}
+            released, self._released = self._released, []
+        self._unfinished -= len(released)
+        for key in released:
+            sampler.release(key)
+        for key, (prompt, sampling) in sorted(requests.items()):  # not in the order in which they happened to come
+            sampler.submit(key, prompt, **sampling._asdict())
+
+    def _tick(self, sampler: Sampler) -> None:
+        if not sampler.busy:  # another rank's tokens need this rank's experts
+            sampler.submit(IDLE, [0], max_new_tokens=1)
+        completions = sampler.tick()
+        with self._changed:
+            self._raise_if_closed()
+            for key, done in completions.items():
+                if key != IDLE:
+                    self._replies.pop(key).set_result(
+                        Reply(done.tokens, done.logprobs, done.routes, self.model.version)
+                    )
+
+    def _anyone(self, flag: bool) -> bool:
+        return self.world.any(flag) if self.ticks_together else flag
+
+    def _raise_if_closed(self) -> None:
+        if self._closed:
+            raise CancelledError
