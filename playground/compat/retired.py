@@ -140,7 +140,8 @@ def at_trained_tokens(
     functions["reference_kl"] = load_function(config, key, reference_kl)
     terms = {name: Term.of(function) for name, function in functions.items()}
     values = {name: term.at_tokens(distributions, columns) for name, term in terms.items() if term.applies_to(columns)}
-    return values | sampling_diagnostics(distributions.detach(), columns, config.rl)
+    diagnostics = sampling_diagnostics(distributions.detach(), columns, config.rl)
+    return values | {name: value for name, value in diagnostics.items() if name in AVERAGED_OVER}
 
 
 def at_hinted_tokens(distributions: Tensor, columns: Columns) -> dict[str, Tensor]:

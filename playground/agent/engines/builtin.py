@@ -4,6 +4,7 @@ A row's rounding depends on which rows share its batch. So that timing cannot ch
 each takes one turn, and the next wave begins when all their tools have answered. The tools still run side by side.
 """
 
+from collections.abc import Hashable
 from concurrent.futures import CancelledError, Future
 from contextlib import nullcontext
 from threading import Condition
@@ -31,7 +32,7 @@ class BuiltinEngine(Engine):
         self.ticks_together = bool(world.meshes and world.meshes.expert["ep"].size() > 1)
         self._changed = Condition()  # guards the next five
         self._requests: dict[int, tuple[list[int], Sampling]] = {}  # that the sampler has yet to see
-        self._replies: dict[int, Future[Reply]] = {}
+        self._replies: dict[Hashable, Future[Reply]] = {}
         self._released: list[int] = []
         self._unfinished = 0
         self._closed = False
@@ -40,10 +41,11 @@ class BuiltinEngine(Engine):
         self.model = model
 
     def generate(self, key: int, prompt: list[int], sampling: Sampling) -> Reply:
+        reply: Future[Reply] = Future()
         with self._changed:
             self._raise_if_closed()
             self._requests[key] = prompt, sampling
-            self._replies[key] = reply = Future()
+            self._replies[key] = reply
             self._changed.notify()
         return reply.result()
 
