@@ -87,6 +87,8 @@ def plan(
     overrides: Overrides = None,
     gpu_gb: Annotated[float, option("GB", "The memory of each, in units of 10⁹ bytes.")] = 80.0,
     as_json: Json = False,
+    server_gpus: Annotated[int, option("N", "How many of them run vLLM, and do not train.", min=0)] = 0,
+    server_tp: Annotated[int, option("N", "The GPUs of each vLLM server.", min=1)] = 1,
 ) -> None:
     """Show meshes, memory and traffic, without the hardware."""
     from playground.config import load_config
@@ -102,7 +104,7 @@ def plan(
             from playground.runs.models import Source
 
             architecture = Source.find(loaded.model.source).architecture()
-        result = planner.plan(loaded, architecture, gpus, gpu_gb)
+        result = planner.plan(loaded, architecture, gpus, gpu_gb, server_gpus, server_tp)
         show(result, planner.describe(result))
 
 

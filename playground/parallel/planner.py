@@ -26,6 +26,7 @@ from playground.muon.sharded import Cut
 from playground.parallel.costs import count_parameters
 from playground.parallel.layout import Layout, check_layout
 from playground.parallel.optimizers import optimizer_for
+from playground.parallel.servers import check_split, describe_servers, plan_servers
 from playground.parallel.sharding import empty_model
 from playground.parallel.world import Meshes, World
 
@@ -33,8 +34,13 @@ GIB = 2**30
 FP32 = 4
 
 
-def plan(config: Config, arch: Architecture, gpus: int, gpu_gb: float = 80.0) -> dict[str, Any]:
-    """The meshes, memory and traffic of a config on so many GPUs, and whether it fits."""
+def plan(
+    config: Config, arch: Architecture, gpus: int, gpu_gb: float = 80.0, server_gpus: int = 0, server_tp: int = 1
+) -> dict[str, Any]:
+    """The meshes, memory and traffic of a config on so many GPUs, and whether it fits. `server_gpus` of them sample."""
+    check_split(config, gpus, server_gpus, server_tp)
+    gpus -= server_gpus
+    servers = plan_servers(config, arch, server_gpus, server_tp, gpu_gb, gpus) if server_gpus else None
     check_layout(config, gpus, arch)
     with _pretend(config, gpus) as world:
         planner = Planner(config, arch, world)
@@ -44,7 +50,8 @@ def plan(config: Config, arch: Architecture, gpus: int, gpu_gb: float = 80.0) ->
     return {
         "parameters": parameters,
         "active_parameters": active,
-        "gpus": gpus,
+        "gpus": gpus + server_gpus,
+        "training_gpus": gpus,
         "meshes": {
             "data": {"replicas": gpus // layout.cp, "cp": layout.cp},
             "dense": {"replicas": gpus // layout.dense_shard, "shard": layout.dense_shard},
@@ -59,7 +66,8 @@ def plan(config: Config, arch: Architecture, gpus: int, gpu_gb: float = 80.0) ->
         "estimated_traffic_gib": _in_gib(traffic),
         "gib_per_gpu": peak / GIB,
         "gib_available": gpu_gb * 1e9 / GIB,
-        "fits": peak <= gpu_gb * 1e9,
+        "servers": servers,
+        "fits": peak <= gpu_gb * 1e9 and (not servers or servers["fits"]),
     }
 
 
@@ -76,6 +84,7 @@ def describe(plan: dict[str, Any]) -> str:
     for phase, sizes in plan["estimated_gib"].items():
         lines += section(f"GiB more during {phase.replace('_', ' ')} (estimate)", sizes)
     lines += section("GiB that a GPU receives in a step, rollouts aside (estimate)", plan["estimated_traffic_gib"])
+    lines += describe_servers(plan["servers"]) if plan.get("servers") else []
     verdict = "fits" if plan["fits"] else "does NOT fit"
     return "\n".join(
         [*lines, "", f"Estimated peak: {plan['gib_per_gpu']:.1f} of {plan['gib_available']:.1f} GiB. It {verdict}."]
@@ -121,7 +130,12 @@ class Planner:
         """What comes and goes. Only the largest phase adds to the peak."""
         muon_weights = _bytes(parameter for parameter, _ in self._muon_parameters())
         phases = {"training": self._training(), "muon_step": {"directions_and_updates": 2.0 * muon_weights}}
-        return phases | ({"rollouts": self._rollouts()} if "rl" in self.config.stages else {})
+        if "rl" not in self.config.stages:
+            return phases
+        if self.config.rl.engine.name == "vllm":
+            largest = max(parameter.numel() for parameter in self.model.parameters())
+            return phases | {"sending_weights": {"one_whole_tensor": largest * (FP32 + self.width)}}
+        return phases | {"rollouts": self._rollouts()}
 
     def traffic(self) -> dict[str, float]:
         """What a GPU receives in the training passes and the optimizer of the largest step."""

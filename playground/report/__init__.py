@@ -11,6 +11,7 @@ from playground.report.plots import (
     plot_losses,
     plot_monitor,
     plot_rl,
+    plot_time,
 )
 from playground.report.views import episode_html, feedback_html
 
@@ -26,5 +27,6 @@ __all__ = [
     "plot_losses",
     "plot_monitor",
     "plot_rl",
+    "plot_time",
     "write_report",
 ]

@@ -91,9 +91,10 @@ def logarithmic(axes: Axes) -> None:
     axes.yaxis.set_major_formatter("{x:g}")
 
 
-def legend(axes: Axes) -> None:
+def legend(axes: Axes, **placing: Any) -> None:
     if axes.get_legend_handles_labels()[0]:
-        for text in axes.legend(fontsize=8.5, edgecolor="none", handlelength=1.2, labelspacing=0.3).get_texts():
+        key = axes.legend(fontsize=8.5, edgecolor="none", handlelength=1.2, labelspacing=0.3, **placing)
+        for text in key.get_texts():
             text.set(**LITERAL)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from playground.common.timeline import ACTIVITIES
 from playground.evaluation.scores import Scores
 from playground.report import drawing as draw
 from playground.report.results import Results
@@ -60,6 +61,31 @@ def plot_rl(run: RunLike) -> Figure:
         draw.curve(panel, *results.series("rl", name))
         _held_out(panel, results, name, label="")  # the first panel has the key. Here its dot would pass for data
         draw.over_steps(panel, heading)
+    return draw.figure_of(axes)
+
+
+def plot_time(run: RunLike) -> Figure:
+    """Where each RL step's time went, beside how far off policy it was."""
+    results, axes = Results.of(run), draw.panels(1, 3, height=3.2, gap=0.3)
+    steps, _ = results.series("rl", "seconds/training")
+    if len(steps):
+        parts = [results.series("rl", f"seconds/{name}")[1] for name in ACTIVITIES]
+        edges, tops = np.append(steps - 0.5, steps[-1] + 0.5), np.cumsum(parts, axis=0)
+        colours = (*draw.MANY_COLOURS[5::-1], draw.GREY)
+        for name, part, top, colour in reversed([*zip(ACTIVITIES, parts, tops, colours, strict=True)]):
+            label = f"{name} {part.sum() / tops[-1].sum():.0%}"
+            axes[0].stairs(top, edges, baseline=top - part, fill=True, color=colour, label=label)
+        axes[0].plot(steps, tops[-1], linewidth=0)
+        axes[0].set_ylim(0, 1.65 * tops[-1].max())  # room for the key
+    draw.over_steps(axes[0], "Seconds in a step")
+    draw.legend(axes[0], ncols=2, loc="upper left", columnspacing=1)
+    draw.curve(axes[1], *results.series("rl", "staleness"))
+    draw.over_steps(axes[1], "Staleness, in steps")
+    draw.curve(axes[2], *results.series("rl", "clip_fraction"), label="clipped")
+    draw.curve(axes[2], *results.series("rl", "capped_fraction"), draw.ORANGE, "above max_ratio")
+    draw.over_steps(axes[2], "Share of the trained tokens")
+    for panel in axes[1:]:
+        panel.set_ylim(bottom=0)
     return draw.figure_of(axes)
 
 

@@ -127,3 +127,23 @@ def test_other_tasks_compute_while_one_waits():
 
 def test_remainders_go_round_the_ranks():
     assert [shares(5, 4, first) for first in (0, 3)] == [[2, 1, 1, 1], [1, 1, 1, 2]]
+
+
+def test_gpus_that_serve_do_not_train(experiments):
+    path, engine = experiments / "cluster" / "qwen3-node.yaml", "rl.engine=vllm(url='http://127.0.0.1:8000')"
+    config = load_config(path, ["parallel.dense_shard=4", engine])
+    arch = config.model.architecture
+    split, whole = plan(config, arch, 8, server_gpus=4, server_tp=2), planned(path, 4, "parallel.dense_shard=4")
+    assert (split["gpus"], split["training_gpus"], split["servers"]["count"]) == (8, 4, 2)
+    assert split["counted_gib"] == whole["counted_gib"]
+    assert "rollouts" in whole["estimated_gib"] and "rollouts" not in split["estimated_gib"]
+    # Qwen3-8B is 16.4 GB in bf16, and a token's keys and values are 2 × 36 layers × 8 heads × 128 × 2 bytes.
+    room = 2 * 0.9 * 80e9 - 16.38e9
+    assert split["servers"]["full_contexts"] == pytest.approx(2 * room / 147_456 / config.agent.context, abs=2)
+    assert "4 of the GPUs sample" in describe(split)
+    assert not plan(config, arch, 8, gpu_gb=9, server_gpus=4, server_tp=2)["servers"]["fits"]
+    for gpus, tp, problem in [(8, 1, "leaves none"), (4, 3, "each server takes"), (0, 2, "each server takes")]:
+        with pytest.raises(InputError, match=problem):
+            plan(config, arch, 8, server_gpus=gpus, server_tp=tp)
+    with pytest.raises(InputError, match="built-in engine uses no server"):
+        plan(load_config(path), arch, 16, server_gpus=8)

@@ -9,7 +9,11 @@ from safetensors.torch import load_file
 from playground.runs.checkpoint import read_state
 from playground.runs.folder import RunFolder
 
-MEASURED = dict.fromkeys(["seconds", "tokens_per_second", "memory_gib"])
+MEASURED = ("seconds", "tokens_per_second", "memory_gib")
+
+
+def untimed(line):
+    return {key: value for key, value in line.items() if not key.startswith(MEASURED)}
 
 
 def outcome(path):
@@ -17,7 +21,7 @@ def outcome(path):
     folder = RunFolder(path)
     summary, state = folder.read_summary(), read_state(folder.saved()[-1])
     return {
-        "lines": [line | MEASURED for line in folder.read_metrics()],
+        "lines": list(map(untimed, folder.read_metrics())),
         "episodes": {file.name: file.read_text() for file in folder.rollouts.glob("*")},
         "scores": (summary["pretrain"]["val_loss"], summary["eval"]),
         "state": (state.stage_state, state.optimizer),

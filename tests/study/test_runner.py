@@ -20,7 +20,9 @@ RATES = {"slow": {"pretrain.lr": 1e-3}, "fast": {"pretrain.lr": 3e-2}}
 
 def untimed(folder):
     timings = ("seconds", "tokens_per_second", "memory_gib")
-    return [{key: x for key, x in line.items() if key not in timings} for line in RunFolder(folder).read_metrics()]
+    return [
+        {key: x for key, x in line.items() if not key.startswith(timings)} for line in RunFolder(folder).read_metrics()
+    ]
 
 
 def assert_same_run(first, second):

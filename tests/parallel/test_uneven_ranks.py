@@ -1,0 +1,71 @@
+"""Ranks with unequal work: slow tools and tests on one of them, long episodes, and a queue that changes hands."""
+
+import json
+import os
+import subprocess
+import sys
+from itertools import product
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from playground import launch, run
+from playground.parallel.balance import share_out
+from playground.parallel.launch import accelerate_command
+from playground.runs.folder import RunFolder
+
+from ..train.test_asynchrony import SAVING, STALE, back_to
+
+
+@pytest.fixture(scope="module")
+def two_ranks(tmp_path_factory):
+    out, script = tmp_path_factory.mktemp("uneven"), Path(__file__).with_name("uneven_ranks.py")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    process = subprocess.run(accelerate_command(2, [script, out]), capture_output=True, text=True, env=environment)
+    assert process.returncode == 0, process.stderr
+    return [json.loads((out / f"{rank}.json").read_text()) for rank in range(2)]
+
+
+@pytest.mark.parametrize("layout", ["sharded", "ep", "ep by the clock"])
+def test_one_ranks_slow_tools_and_tests_time_nobody_out(two_ranks, layout):
+    assert [rank[layout] for rank in two_ranks] == [2, 2]
+
+
+def test_ranks_tick_together_only_under_expert_parallelism(two_ranks):
+    assert two_ranks[0]["ticks"]["sharded"] < two_ranks[1]["ticks"]["sharded"]
+    assert two_ranks[0]["ticks"]["ep"] == two_ranks[1]["ticks"]["ep"]
+
+
+def test_a_rank_that_has_frozen_still_times_the_other_out(two_ranks):
+    assert "Timed out" in two_ranks[0]["frozen"]
+
+
+def test_sequences_are_shared_by_their_quadratic_cost(two_ranks):
+    """By tokens, the long one would get company."""
+    assert [sorted(rank["balanced"]) for rank in two_ranks] == [[4000], [1000] * 8]
+
+
+@given(st.lists(st.integers(1, 100), max_size=7), st.integers(1, 3))
+def test_the_busiest_rank_is_within_four_thirds_of_the_best(costs, ranks):
+    def busiest(owners):
+        return max(sum(c for c, owner in zip(costs, owners, strict=True) if owner == rank) for rank in range(ranks))
+
+    best = min(map(busiest, product(range(ranks), repeat=len(costs))))
+    assert busiest(share_out(costs, ranks)) <= 4 / 3 * best
+
+
+def test_two_ranks_resume_to_the_same_bits_and_one_takes_over_their_queue(tiny, tmp_path):
+    config = tiny("warm_start.steps=20", *STALE, *SAVING, "rl.steps=4", "parallel.ep=2")
+    launch(config, tmp_path / "straight", 2)
+    straight = RunFolder(tmp_path / "straight")
+    launch(config, back_to(straight, 2, tmp_path / "two"), 2)
+    sums = [(RunFolder(tmp_path / name).saved()[-1] / "checksums.json").read_text() for name in ("straight", "two")]
+    tensors = [{name: value for name, value in json.loads(each).items() if name != "state.json"} for each in sums]
+    assert len(tensors[0]) == 2 and tensors[0] == tensors[1]
+
+    run(tiny("warm_start.steps=20", *STALE, *SAVING, "rl.steps=4"), back_to(straight, 2, tmp_path / "one"))
+    for name in ("rl-000003", "rl-000004"):
+        played = [[e.segments for e in each.read_episodes(name)] for each in (straight, RunFolder(tmp_path / "one"))]
+        assert played[0] == played[1]
