@@ -16,6 +16,7 @@ from playground.parallel.balance import share_out
 from playground.parallel.launch import accelerate_command
 from playground.runs.folder import RunFolder
 
+from ..runs.outcome import assert_same_run
 from ..train.test_asynchrony import SAVING, STALE, back_to
 
 
@@ -61,9 +62,7 @@ def test_two_ranks_resume_to_the_same_bits_and_one_takes_over_their_queue(tiny, 
     launch(config, tmp_path / "straight", 2)
     straight = RunFolder(tmp_path / "straight")
     launch(config, back_to(straight, 2, tmp_path / "two"), 2)
-    sums = [(RunFolder(tmp_path / name).saved()[-1] / "checksums.json").read_text() for name in ("straight", "two")]
-    tensors = [{name: value for name, value in json.loads(each).items() if name != "state.json"} for each in sums]
-    assert len(tensors[0]) == 2 and tensors[0] == tensors[1]
+    assert_same_run(tmp_path / "two", straight.path)
 
     run(tiny("warm_start.steps=20", *STALE, *SAVING, "rl.steps=4"), back_to(straight, 2, tmp_path / "one"))
     for name in ("rl-000003", "rl-000004"):

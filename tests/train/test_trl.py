@@ -17,14 +17,22 @@ PROMPTS, GROUP, LONGEST, TEMPERATURE = ["Find BASE.", "Write tests for push, ple
 SIZES = {"hidden_size": 32, "intermediate_size": 32, "moe_intermediate_size": 16, "num_hidden_layers": 2}
 ATTENTION = {"num_attention_heads": 2, "num_key_value_heads": 2, "q_lora_rank": 16, "kv_lora_rank": 16}
 EXPERTS = {"first_k_dense_replace": 1, "n_routed_experts": 4, "num_experts_per_tok": 2, "n_group": 1, "topk_group": 1}
-STALE = "{staleness: 1, updates: 2, max_ratio: 1.5}"
 
 
 def reward(ids):
     return sum(ids) % 7 / 7
 
 
-@pytest.mark.parametrize("noise, keys", [(0, "{}"), (0.4, "{}"), (0.4, "{updates: 2}"), (0.4, STALE)])
+@pytest.mark.parametrize(
+    ("noise", "keys"),
+    [
+        (0, "{}"),
+        (0.4, "{}"),
+        (0.4, "{updates: 2}"),
+        (0.4, "{staleness: 1, updates: 2, max_ratio: 1.5, correction: truncate}"),
+        (0.4, "{staleness: 1, updates: 2, max_ratio: 1.5, correction: mask}"),
+    ],
+)
 def test_the_loss_and_the_gradient_are_trls(make_agent, chat, tmp_path, noise, keys):
     torch.manual_seed(0)
     config = DeepseekV3Config(vocab_size=len(chat.tokenizer), initializer_range=0.1, **SIZES, **ATTENTION, **EXPERTS)
@@ -67,12 +75,13 @@ def test_the_loss_and_the_gradient_are_trls(make_agent, chat, tmp_path, noise, k
 
     module = ComposerModule(model, RL(agent, TaskSupply(agent.config), model))
     sequences = module.stage.sequences(model, [episodes[:GROUP], episodes[GROUP:]])
-    if keys == STALE:  # TRL takes the ratio π_old/μ from its own rollouts with vLLM, so here it is given one
-        sampled = batch["old_per_token_logps"].clone()
+    if agent.config.rl.staleness:  # TRL corrects in the same way for what vLLM has sampled
+        batch["sampling_per_token_logps"] = batch["old_per_token_logps"].clone()
         for sequence, real, old in zip(sequences, mask, batch["old_per_token_logps"], strict=True):
             sequence.old_logprobs += 0.3 * torch.randn(len(sequence))  # as after an update
             old[real] = sequence.old_logprobs[sequence.trained]
-        batch["importance_sampling_ratio"] = (batch["old_per_token_logps"] - sampled).exp().clamp(max=1.5)
+        trainer.vllm_importance_sampling_mode = f"token_{agent.config.rl.correction}"
+        trainer.vllm_importance_sampling_clip_max = 1.5
         trainer.use_vllm = trainer.vllm_importance_sampling_correction = True
 
     trainer.current_gradient_accumulation_steps = 1
