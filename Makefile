@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 OUT ?= runs/demo
+VLLM ?= vllm
 STUDIES ?= $(basename $(notdir $(wildcard experiments/ablations/*.yaml)))
 
-.PHONY: setup demo test lint notebooks bench scaling ablations gpu-check faults learning install-check conda-check
+.PHONY: setup demo test lint notebooks bench scaling ablations gpu-check engine-check faults learning install-check conda-check
 
 setup: $(READY)
 
@@ -52,6 +53,10 @@ ablations: $(READY)
 
 faults: $(READY)
 	$(BIN)/python tests/runs/kills.py
+
+# vLLM has an environment of its own: VLLM=path/to/vllm.
+engine-check: $(READY)
+	$(BIN)/python tests/agent/vllm/engine_check.py $(VLLM)
 
 learning: $(READY)
 	$(BIN)/playground ablate experiments/learning.yaml --out runs/learning

@@ -27,6 +27,7 @@ app.command()(run)
 app.command("eval")(evaluate)
 for command in (ablate, solve.solve, report, runs.monitor, models.compare, models.export, tokenize, plan, experiments):
     app.command()(command)
+app.command()(models.vllm)
 app.add_typer(tasks_app, name="tasks")
 
 

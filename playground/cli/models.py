@@ -73,3 +73,29 @@ def export(
 
         result = export_model(model, out, {None: None, Dtype.fp32: torch.float32, Dtype.bf16: torch.bfloat16}[dtype])
         show(result, "Wrote a {model_type} model of {parameters:,} parameters in {dtype} to {out}.".format(**result))
+
+
+class Device(StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+def vllm(
+    config: Annotated[Path, argument("CONFIG", "The config file of the run.")],
+    out: Annotated[Path, option("DIR", "A new or empty folder for the model that the server starts on.")],
+    overrides: Overrides = None,
+    device: Annotated[Device | None, typer.Option(help="The server's. Default: this machine's.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a blank model, and show the `vllm serve` command for it.
+
+    A run sends its own weights, so the server can start before anything is trained.
+    """
+    from playground.config import load_config
+
+    loaded = load_config(config, overrides or [])
+    with output(as_json) as show:
+        from playground.runs.blank import prepare_server
+
+        command = prepare_server(loaded, out, device and device.value)
+        show({"out": str(out), "command": str(command), **command._asdict()}, str(command))

@@ -51,7 +51,13 @@ KINDS = {
         (),
         _within("agent.hints", "missing_tool", "style", "communication"),
     ),
-    "rl.engine": Kind("an engine", (), "Engine", ("world",), {"builtin": "agent.engines.builtin:BuiltinEngine"}),
+    "rl.engine": Kind(
+        "an engine",
+        (),
+        "Engine",
+        ("world",),
+        {"builtin": "agent.engines.builtin:BuiltinEngine", "vllm": "agent.engines.vllm.engine:VLLMEngine"},
+    ),
     "curriculum.combine": Kind(
         "a way to combine tasks", ("a", "b"), "Task | None", ("grader",), {"deletions": "factory.deletion:combine"}
     ),

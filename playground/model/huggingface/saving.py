@@ -9,13 +9,13 @@ from typing import Any
 import torch
 import transformers
 from safetensors.torch import save_file
-from torch import Tensor
 
 from playground.common.files import write_text
+from playground.model.architecture import Architecture
 from playground.model.huggingface.config import their_config
 from playground.model.huggingface.shards import INDEX, WEIGHTS
 from playground.model.huggingface.tokenizer import TOKEN_IDS
-from playground.model.huggingface.weight_map import EMBEDDING, HEAD, their_tensors
+from playground.model.huggingface.weight_map import EMBEDDING, HEAD, Part, their_tensors
 from playground.model.transformer import Transformer
 
 SHARD_BYTES = 5 * 10**9
@@ -29,22 +29,40 @@ def save_pretrained(
     shard_bytes: int = SHARD_BYTES,
 ) -> dict[str, Any]:
     """Write a whole model's weights and configs, and return the config. `dtypes` converts the tensors that it names."""
-    tensors = {name: part.view for name, part in their_tensors(model)} | _placeholders(model)
+    tensors = {name: part.view for name, part in stored_parts(model).items()}
     dtypes = {name: tensor.dtype for name, tensor in tensors.items()} | dict(dtypes or {})
-    config = their_config(model.architecture)
-    if HEAD not in tensors and not config["tie_word_embeddings"]:
-        tensors[HEAD], dtypes[HEAD] = tensors[EMBEDDING], dtypes[EMBEDDING]
+    if model.architecture.tie_embeddings:
+        dtypes[HEAD] = dtypes[EMBEDDING]
     sizes = {name: tensor.numel() * dtypes[name].itemsize for name, tensor in tensors.items()}
-    files = _share_out(sizes, shard_bytes)
+    files = share_out(sizes, shard_bytes)
     for file, names in files.items():  # copies, since safetensors refuses views of one parameter
         save_file({name: tensors[name].to(dtypes[name], copy=True) for name in names}, folder / file, {"format": "pt"})
+    return describe(folder, model.architecture, files, sum(sizes.values()), dtypes[EMBEDDING], generation)
+
+
+def stored_parts(model: Transformer) -> dict[str, Part]:
+    """Every tensor that a checkpoint must have, with this rank's part of it."""
+    parts = dict(their_tensors(model)) | _placeholders(model.architecture)
+    if HEAD not in parts and not their_config(model.architecture)["tie_word_embeddings"]:
+        parts[HEAD] = parts[EMBEDDING]
+    return parts
+
+
+def describe(
+    folder: Path,
+    architecture: Architecture,
+    files: Mapping[str, list[str]],
+    total_bytes: int,
+    dtype: torch.dtype,
+    generation: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Make a model of the weight files in `folder`: write their index and the configs. Returns the config."""
     if len(files) > 1:
         weight_map = {name: file for file, names in files.items() for name in names}
-        write_json(folder / INDEX, {"metadata": {"total_size": sum(sizes.values())}, "weight_map": weight_map})
+        write_json(folder / INDEX, {"metadata": {"total_size": total_bytes}, "weight_map": weight_map})
 
-    dtype = str(dtypes[EMBEDDING]).removeprefix("torch.")
-    config |= {key: generation.get(key) for key in TOKEN_IDS}
-    config |= {"dtype": dtype, "torch_dtype": dtype}  # as transformers 5 and 4 spell it
+    config = their_config(architecture) | {key: generation.get(key) for key in TOKEN_IDS}
+    config |= dict.fromkeys(("dtype", "torch_dtype"), str(dtype).removeprefix("torch."))  # for transformers 5 and 4
     config |= {"transformers_version": transformers.__version__}
     write_json(folder / "config.json", config)
     write_json(folder / "generation_config.json", dict(generation))
@@ -57,18 +75,17 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
 
 
-def _placeholders(model: Transformer) -> dict[str, Tensor]:
+def _placeholders(arch: Architecture) -> dict[str, Part]:
     """Without shared experts, their DeepSeek-V3 still expects an MLP of width 0."""
-    arch = model.architecture
     shapes = {"gate": (0, arch.hidden), "up": (0, arch.hidden), "down": (arch.hidden, 0)}
     return {
-        f"model.layers.{layer}.mlp.shared_experts.{name}_proj.weight": torch.empty(shape)
+        f"model.layers.{layer}.mlp.shared_experts.{name}_proj.weight": Part(torch.empty(shape), slice(None), shape)
         for layer in (arch.moe_blocks if arch.is_latent and not arch.shared_experts else ())
         for name, shape in shapes.items()
     }
 
 
-def _share_out(sizes: dict[str, int], shard_bytes: int) -> dict[str, list[str]]:
+def share_out(sizes: dict[str, int], shard_bytes: int) -> dict[str, list[str]]:
     """File name -> the tensors in it."""
     shards: list[list[str]] = []
     room = 0
