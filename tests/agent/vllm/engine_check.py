@@ -25,7 +25,7 @@ LARGEST_GAP, START_SECONDS = 1e-3, 1200
 
 @contextmanager
 def serving(vllm, out):
-    """Starts the server with the command that users are given. Yields a function that waits for it, and gives its URL."""
+    """Starts the server as users are told to. Yields a function that waits for it, and gives its URL."""
     environment, (_, *arguments) = prepare_server(load_config(CONFIG), out / "blank")
     port = free_port()
     url, command = f"http://127.0.0.1:{port}", [vllm, *arguments, "--port", str(port), *LITTLE_MEMORY]

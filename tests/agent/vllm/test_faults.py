@@ -75,7 +75,7 @@ def test_a_wider_tolerance_lets_it_pass_and_the_gap_is_still_reported(server, co
 
 def test_raw_logprobs_are_caught_even_if_the_server_denies_them(server, engine, make_model):
     server.process.options.logprobs_mode = "raw_logprobs"
-    with pytest.raises(InputError, match="differ .*processed_logprobs"):
+    with pytest.raises(InputError, match=r"differ .*processed_logprobs"):
         engine.load(make_model(2))
 
 
@@ -204,7 +204,7 @@ def test_the_weights_that_a_killed_run_left_are_removed(server, engine, connect,
 
 def test_a_folder_that_the_server_cannot_see_is_named(server, engine, make_model):
     once(server, "collective_rpc", lambda: shutil.rmtree(engine.folder.path))
-    with pytest.raises(InputError, match="could not load .*folder="):
+    with pytest.raises(InputError, match=r"could not load .*folder="):
         engine.load(make_model(2))
 
 
@@ -239,7 +239,7 @@ def test_a_missing_option_is_named_before_training(serve, connect, model, option
 def test_the_key_comes_from_the_environment(serve, connect, model, monkeypatch):
     server = serve(VLLM_API_KEY="sesame")
     monkeypatch.setenv("VLLM_API_KEY", "barley")
-    with pytest.raises(InputError, match="another key .*VLLM_API_KEY"):
+    with pytest.raises(InputError, match=r"another key .*VLLM_API_KEY"):
         connect(server.url).load(model)
     monkeypatch.setenv("VLLM_API_KEY", "sesame")
     connect(server.url).load(model)

@@ -92,7 +92,7 @@ def write_weights(model: Transformer, folder: Path, dtype: torch.dtype, world: W
 
 
 def _whole(part: Part, dtype: torch.dtype, world: World) -> Tensor:
-    """Each rank fills in its rows and leaves −∞ elsewhere. Their maximum is the tensor, however many replicas it has."""
+    """Each rank fills in its rows and leaves −∞ elsewhere. Their maximum is the tensor, replicas or not."""
     if part.view.is_meta or 0 in part.shape:
         return torch.zeros(part.shape, dtype=dtype)
     tensor = torch.full(part.shape, -torch.inf, dtype=dtype, device=world.device)
