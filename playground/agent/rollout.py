@@ -119,9 +119,12 @@ class Agent:
             vars(self).pop("dispatcher").close()
 
     def with_limits(self, **changes: object) -> Self:
-        """The same agent under other `agent.*` keys."""
+        """The same agent under other `agent.*` keys. If the engine is open, the two share it."""
         limits = AgentConfig.model_validate(self.config.agent.model_dump() | changes)
-        return replace(self, config=self.config.model_copy(update={"agent": limits}))
+        agent = replace(self, config=self.config.model_copy(update={"agent": limits}))
+        if "dispatcher" in vars(self):
+            vars(agent)["dispatcher"] = self.dispatcher
+        return agent
 
     def without_limits(self) -> Self:
         caps = ("context", "max_turns", "max_turn_tokens", "max_episode_tokens")

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -62,10 +63,11 @@ def evaluate_model(
         player = open_player(model, config, grader)
         if source:
             warn_of_long_prompts(player.agent, tasks)
-        if episodes:
-            evaluation = _evaluate_into(Path(episodes), player, tasks, source or str(model))
-        else:
-            evaluation = Evaluator(player.scripted, tasks).evaluate(player)
+        with closing(player.agent):
+            if episodes:
+                evaluation = _evaluate_into(Path(episodes), player, tasks, source or str(model))
+            else:
+                evaluation = Evaluator(player.scripted, tasks).evaluate(player)
     if errors := [episode.error for episode in evaluation.episodes if episode.error]:
         message = "The endpoint broke off %d of the %d episodes, which are left out of the scores. The last time, %s"
         log.warning(message, len(errors), len(evaluation.episodes), errors[-1])
