@@ -64,9 +64,9 @@ class Process:
         options = self.options
         model = {key: getattr(options, key) for key in ("max_model_len", "logprobs_mode")}
         model |= {"enable_return_routed_experts": options.enable_return_routed_experts}
-        model |= {"dtype": f"torch.{options.dtype}", "hf_config": str(self.model.config)}
+        model |= {"dtype": f"torch.{options.dtype}", "model": options.folder}
         return {
-            "vllm_config": {"model_config": model, "device_config": {"device_type": "cpu"}},
+            "vllm_config": {"model_config": model, "device_config": {"device": "cpu"}},
             "vllm_env": {"VLLM_MLA_DISABLE": self.environment.get("VLLM_MLA_DISABLE") == "1"},
         }
 

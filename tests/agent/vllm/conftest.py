@@ -54,7 +54,7 @@ def make_model(configured):
     def make(seed, *overrides):
         model = Transformer(configured("model.init_std=0.1", *overrides).model.architecture)
         model.init_weights(seed)
-        for router in model.routers:
+        for router in model.routers if model.architecture.router == "sigmoid" else ():
             router.bias.normal_(std=0.1, generator=torch.Generator().manual_seed(seed))
         model.version = seed
         return model

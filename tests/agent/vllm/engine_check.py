@@ -19,7 +19,8 @@ from playground.runs.blank import prepare_server
 HERE = Path(__file__).resolve().parent
 CONFIG = HERE.parents[2] / "experiments/engine_check/config.yaml"
 LAYOUTS = {1: [], 2: ["parallel.dense_shard=2", "parallel.ep=2"]}
-LITTLE_MEMORY = ["--kv-cache-memory-bytes", "200000000", "--gpu-memory-utilization", "0.1"]
+# Little memory, and blocks that are short enough for these contexts to use the prefix cache.
+SMALL = ["--kv-cache-memory-bytes", "200000000", "--gpu-memory-utilization", "0.1", "--block-size", "32"]
 LARGEST_GAP, START_SECONDS = 1e-3, 1200
 
 
@@ -28,7 +29,7 @@ def serving(vllm, out):
     """Starts the server as users are told to. Yields a function that waits for it, and gives its URL."""
     environment, (_, *arguments) = prepare_server(load_config(CONFIG), out / "blank")
     port = free_port()
-    url, command = f"http://127.0.0.1:{port}", [vllm, *arguments, "--port", str(port), *LITTLE_MEMORY]
+    url, command = f"http://127.0.0.1:{port}", [vllm, *arguments, "--port", str(port), *SMALL]
 
     def wait():
         deadline = time.monotonic() + START_SECONDS

@@ -65,7 +65,7 @@ class Api:
             await self.call("POST", "/collective_rpc", json=rpc)
         except ServerError as failure:
             await self.label()  # if it has died, that may pass
-            cure = "It must see that folder under the same path: set vllm(folder='…') to one that all machines share"
+            cure = "Start it on this run's architecture, and give vllm(folder='…') one that it sees under that path"
             raise self.error(f"could not load {folder}. {cure}. It {failure}") from None
         await self.call("POST", "/resume")
 

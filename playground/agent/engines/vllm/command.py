@@ -1,6 +1,5 @@
 """How a server must be started for a run, and whether a running one was."""
 
-import json
 import shlex
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from playground.common.errors import InputError
 from playground.config import Config
 from playground.model.architecture import Architecture
-from playground.model.huggingface.config import their_config
+from playground.model.huggingface.config import read_architecture, their_config
 
 # What vLLM's attention kernels take. Any other width starts, and then kills the server at its first request.
 LATENT_WIDTHS = (512, 64)  # kv_rank and rope_dim. Other latents are served as ordinary heads, with MLA turned off
@@ -30,8 +29,7 @@ class Command(NamedTuple):
 class Started(NamedTuple):
     """How a running server was started, as far as it matters to us."""
 
-    model: dict[str, Any]
-    """Its config.json."""
+    folder: str
     device: str
     dtype: str
     length: int
@@ -44,8 +42,8 @@ class Started(NamedTuple):
         """From the answer to /server_info."""
         options = info["vllm_config"]["model_config"]
         return cls(
-            json.loads("{" + options["hf_config"].partition("{")[2]),  # it follows the name of its class
-            info["vllm_config"]["device_config"]["device_type"],
+            options["model"],
+            info["vllm_config"]["device_config"]["device"],
             options["dtype"].removeprefix("torch."),
             options["max_model_len"],
             options["logprobs_mode"],
@@ -100,11 +98,8 @@ class Needs(NamedTuple):
 
     def unmet_by(self, server: Started) -> str | None:
         """What is wrong with a server, and the cure, if anything is."""
-        for key, ours in their_config(self.architecture).items():
-            if key != "max_position_embeddings" and not _agrees(ours, theirs := _setting(server.model, key)):
-                return (
-                    f"serves another architecture: its {key} is {theirs}, and ours is {ours}. Start it on this model."
-                )
+        if difference := self._difference_from(Path(server.folder)):
+            return f"serves another architecture, from {server.folder}: {difference}. Start it on this run's model."
         if problem := self._shape_problem(server.device):
             return problem
         for is_met, option in (
@@ -121,6 +116,17 @@ class Needs(NamedTuple):
     def _must_avoid_mla(self) -> bool:
         arch = self.architecture
         return arch.is_latent and (arch.kv_rank, arch.rope_dim) != LATENT_WIDTHS
+
+    def _difference_from(self, folder: Path) -> str | None:
+        """A server tells only its folder. If we cannot read that, a difference shows at the first update instead."""
+        try:
+            theirs = their_config(read_architecture(folder / "config.json")) if folder.is_absolute() else {}
+        except InputError:
+            return None
+        for key, ours in their_config(self.architecture).items():
+            if key != "max_position_embeddings" and theirs.get(key, ours) != ours:
+                return f"its {key} is {theirs[key]}, and ours is {ours}"
+        return None
 
     def _shape_problem(self, device: str) -> str | None:
         arch, where = self.architecture, " on a CPU" if device == "cpu" else ""
@@ -146,18 +152,3 @@ class Needs(NamedTuple):
                 f"{self.length}. Lower agent.context. Under `truncate` and eval.baselines, a turn comes on top of it."
             )
         return None
-
-
-def _setting(config: dict[str, Any], key: str) -> Any:
-    """transformers 5 moves some of the keys that we write."""
-    rope = config.get("rope_parameters") or {}
-    stretch = rope if rope.get("rope_type", "default") != "default" else None
-    moved = {"rope_theta": rope.get("rope_theta"), "rope_scaling": stretch}
-    return (moved | {"num_experts": config.get("num_local_experts")} | config).get(key)
-
-
-def _agrees(ours: Any, theirs: Any) -> bool:
-    """vLLM fills in RoPE's defaults, and renames DeepSeek's YaRN."""
-    if isinstance(ours, dict) and isinstance(theirs, dict):
-        return all(theirs.get(key) == value for key, value in ours.items() if key != "rope_type")
-    return bool(ours == theirs)

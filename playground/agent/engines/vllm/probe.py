@@ -82,8 +82,8 @@ class Probe:
             return (
                 f"disagrees with the trainer after an update: log-probabilities differ by up to {gap.logprob:.3g}, "
                 f"and {self.tolerance.logprob:g} is allowed. It may have kept old weights, as vLLM 0.30 on a CPU does "
-                "with experts, or lack --logprobs-mode processed_logprobs. docs/engines.md has the cures. "
-                "If it is only rounding, raise vllm(tolerance=…)."
+                "with experts, serve another architecture, or lack --logprobs-mode processed_logprobs. "
+                "docs/engines.md has the cures. If it is only rounding, raise vllm(tolerance=…)."
             )
         if gap.routes > self.tolerance.routes:
             return (

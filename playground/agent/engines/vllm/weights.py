@@ -9,6 +9,7 @@ import math
 import shutil
 import socket
 import tempfile
+import weakref
 from itertools import count
 from pathlib import Path
 
@@ -49,6 +50,7 @@ class SharedFolder:
             return path
 
         self.path = self.world.on_first(replace_earlier)
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)  # for an engine that nobody closes
         if self.world.any(not self.path.is_dir()):
             raise InputError(f"rl.engine: the ranks do not share {self.parent}. {CURE}")
 
