@@ -115,15 +115,14 @@ class Agent:
 
     def close(self) -> None:
         """Drop the episodes in play, and close the engine. Later rollouts get a new one."""
-        if "dispatcher" in vars(self):
-            vars(self).pop("dispatcher").close()
+        while self._open:
+            self._open.pop().close()
 
     def with_limits(self, **changes: object) -> Self:
-        """The same agent under other `agent.*` keys. If the engine is open, the two share it."""
+        """The same agent, with the same engine, under other `agent.*` keys."""
         limits = AgentConfig.model_validate(self.config.agent.model_dump() | changes)
         agent = replace(self, config=self.config.model_copy(update={"agent": limits}))
-        if "dispatcher" in vars(self):
-            vars(agent)["dispatcher"] = self.dispatcher
+        vars(agent).update(_open=self._open, timeline=self.timeline)
         return agent
 
     def without_limits(self) -> Self:
@@ -146,10 +145,17 @@ class Agent:
     def timeline(self) -> Timeline:
         return Timeline()
 
-    @cached_property
+    @property
     def dispatcher(self) -> Dispatcher:
-        """The engine, and the episodes' threads."""
-        return Dispatcher(self.config, self.world, self.timeline)
+        """The engine and the episodes' threads, opened on first use."""
+        if not self._open:
+            self._open.append(Dispatcher(self.config, self.world, self.timeline))
+        return self._open[0]
+
+    @cached_property
+    def _open(self) -> list[Dispatcher]:
+        """None or one, in a list that the agent's variants share."""
+        return []
 
 
 def uses_grader(config: Config) -> bool:
