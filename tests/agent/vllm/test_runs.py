@@ -13,6 +13,7 @@ import torch
 import vllm_stand_in
 
 from playground import Hint, load_episodes, load_metrics, run
+from playground.agent.engines.vllm import probe
 from playground.common.errors import InputError
 from playground.model.huggingface import open_shards
 from playground.model.huggingface.saving import stored_parts
@@ -40,8 +41,8 @@ def through(configured, warm, tmp_path):
 
 
 def after_reloads(server, count, action):
-    """Do it once, at the first turn that follows so many reloads."""
-    actions = [action]
+    """Do it once, at the first turn that follows so many reloads and the last one's probe."""
+    actions = [action, *[lambda: None] * probe.TURNS]
     server.before_answer = lambda name: (
         name == "generate" and len(server.process.reloads) == count and actions and actions.pop()()
     )
@@ -50,7 +51,7 @@ def after_reloads(server, count, action):
 def test_a_run_with_notes_hints_and_baselines_stops_at_a_stale_reload_and_resumes(serve, through, tmp_path):
     server = serve("eval.baselines=true")
     more = "eval.baselines=true", "eval.greedy=true", {"feedback.writers": [lambda episode: [Hint(0, "Walk.")]]}
-    after_reloads(server, 1, lambda: setattr(server.process, "stale", "mlp.experts"))
+    after_reloads(server, 2, lambda: setattr(server.process, "stale", "mlp.experts"))
     with pytest.raises(InputError, match="disagrees"):
         run(through(server, *more), tmp_path / "run", report=False)
     server.restart()
@@ -72,7 +73,7 @@ def test_two_ranks_play_ahead_through_a_restart_and_then_stop_at_a_stale_reload(
     with pytest.raises(InputError, match=f"{stale.url} disagrees"):
         launch(through(stale, engine, layout, "rl={steps: 6, staleness: 1}"), tmp_path / "run", 2)
     metrics = load_metrics(tmp_path / "run").query("stage == 'rl'")
-    assert len(metrics) == 3 and (metrics["engine_gap"] < 1e-4).all() and 0 < metrics["staleness"].max() <= 1
+    assert len(metrics) == 2 and (metrics["engine_gap"] < 1e-4).all() and 0 < metrics["staleness"].max() <= 1
     assert not list((tmp_path / "weights").iterdir())
 
 
@@ -98,15 +99,11 @@ def test_the_command_starts_a_server_that_eval_can_use(playground, experiments, 
     url = server.stdout.readline().strip()
     assert status == 0 and httpx2.get(f"{url}/health", trust_env=False).is_success
 
-    arguments = [
-        "eval",
-        warm,
-        "eval.count=2",
-        "--json",
-        f"rl.engine=vllm(url='{url}', folder='{tmp_path}', patience=0.1)",
-    ]
-    status, scores, _ = playground(*arguments)
-    assert status == 0 and json.loads(scores)["tasks"] == 2 and not list(tmp_path.glob("playground-weights*"))
+    engine = f"rl.engine=vllm(url='{url}', folder='{tmp_path}', patience=0.1)"
+    arguments = ["eval", warm, engine, f"environment={experiments}/examples/corridor.py:Corridor", "--json"]
+    status, scores, message = playground(*arguments)
+    assert status == 0, message
+    assert json.loads(scores)["tasks"] == 2 and not list(tmp_path.glob("playground-weights*"))
     server.terminate()
     server.wait()
     status, _, message = playground(*arguments)

@@ -21,6 +21,8 @@ KEY_VARIABLE = "VLLM_API_KEY"  # the one from which the server takes its key
 GENERATE = "/inference/v1/generate"
 # A model's generation_config.json must neither reshape the distribution nor end a turn.
 PLAIN_SAMPLING = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0, "ignore_eos": True}
+# Every episode may be waiting at once. vLLM hangs up on a connection after 5 idle seconds, so we let go of it sooner.
+CONNECTIONS = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=2)
 
 
 class Unavailable(Exception):
@@ -42,15 +44,20 @@ class Api:
         self.http = httpx2.AsyncClient(
             base_url=url,
             headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=None,  # `call` has a true deadline
-            limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),  # vLLM hangs up after 5 idle seconds
+            timeout=httpx2.Timeout(None, connect=30),  # for the rest, `call` has a true deadline
+            limits=CONNECTIONS,
             trust_env=False,  # a cluster's proxy leads outside, and not to its own nodes
         )
 
     async def generate(self, prompt: list[int], sampling: Sampling, architecture: Architecture) -> Reply:
         """A turn, with the log-probability of each token and the experts of every position that was fed."""
-        options = {"max_tokens": sampling.max_new_tokens, "temperature": sampling.temperature, "seed": sampling.seed}
-        options |= {"stop_token_ids": list(sampling.stop), "logprobs": 0} | PLAIN_SAMPLING
+        options = PLAIN_SAMPLING | {
+            "max_tokens": sampling.max_new_tokens,
+            "temperature": sampling.temperature,
+            "stop_token_ids": list(sampling.stop),
+            "seed": sampling.seed,
+            "logprobs": 0,  # of the sampled token, and of no others
+        }
         answer = await self.call("POST", GENERATE, json={"token_ids": prompt, "sampling_params": options})
         try:
             return _read_reply(answer["choices"][0], len(prompt), architecture)

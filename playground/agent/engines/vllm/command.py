@@ -149,6 +149,7 @@ class Needs(NamedTuple):
         if yarn and self.length > (reach := int(yarn.factor * yarn.original_context)):
             return (
                 f"has rotations only for the {reach} positions that model.yarn reaches, and the run needs "
-                f"{self.length}. Lower agent.context. Under `truncate` and eval.baselines, a turn comes on top of it."
+                f"{self.length}. Raise model.yarn.factor or lower agent.context. With eval.baselines=false and no "
+                "`truncate`, it needs only that context."
             )
         return None
