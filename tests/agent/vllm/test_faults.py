@@ -79,10 +79,11 @@ def test_raw_logprobs_are_caught_even_if_the_server_denies_them(server, engine, 
         engine.load(make_model(2))
 
 
-def test_a_fault_shows_before_the_stages_that_precede_rl(server, connect, model):
+def test_a_fault_shows_before_the_stages_that_precede_rl(server, connect, model, tmp_path):
     server.process.stale = "mlp.experts"
     with pytest.raises(InputError, match="disagrees"):
         connect(server.url, "stages=[warm_start, rl]").check(model.architecture)
+    assert not list((tmp_path / "weights").iterdir())
 
 
 def test_bf16_passes_with_half_the_bytes_and_a_stale_reload_still_fails(serve, connect, make_model, model):

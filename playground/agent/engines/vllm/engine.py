@@ -65,11 +65,15 @@ class VLLMEngine(Engine):
 
     def check(self, architecture: Architecture) -> None:
         """If other stages come first, rehearse an update with random weights, so that no fault waits for RL."""
-        self._meet(architecture)
-        if self.config.stages[0] != "rl":
-            model = empty_model(architecture, self.world, frozen=True)
-            model.init_weights(self.config.seed)
-            self.load(model)
+        try:
+            self._meet(architecture)
+            if self.config.stages[0] != "rl":
+                model = empty_model(architecture, self.world, frozen=True)
+                model.init_weights(self.config.seed)
+                self.load(model)
+        except BaseException:
+            self.close()  # the run has not begun, so it will not do that
+            raise
 
     def load(self, model: Transformer) -> None:
         """Write the weights, have every server read them, and see that each then agrees with the trainer."""

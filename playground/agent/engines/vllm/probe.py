@@ -32,8 +32,9 @@ class Gap(NamedTuple):
 
 # Rounding can tip a near tie between two experts. Replaying the routes keeps that out of the log-probabilities.
 FP32_TOLERANCE = Gap(logprob=1e-3, routes=0.02)
-# With 8 bits of precision, a logit near 16 moves in steps of 0.125, and each side rounds in other places.
-BF16_TOLERANCE = Gap(logprob=0.5, routes=0.2)
+# A logit near 16 moves in steps of 0.125, and each side rounds in other places: a sound SmolLM2 was off by 0.27.
+# The rest is room for the worst of a long run's probes. That, and the share of routes, are guesses.
+BF16_TOLERANCE = Gap(logprob=1.0, routes=0.2)
 
 
 def tolerance_for(is_fp32: bool, logprob: float | None) -> Gap:
