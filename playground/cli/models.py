@@ -84,10 +84,10 @@ def vllm(
     config: Annotated[Path, argument("CONFIG", "The config file of the run.")],
     out: Annotated[Path, option("DIR", "A new or empty folder for the model that the server starts on.")],
     overrides: Overrides = None,
-    device: Annotated[Device | None, typer.Option(help="The server's. Default: this machine's.")] = None,
+    device: Annotated[Device | None, option("KIND", "The server's: cpu or cuda. Default: this machine's.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a blank model, and show the `vllm serve` command for it.
+    """Write a blank model, and show how vLLM serves it.
 
     A run sends its own weights, so the server can start before anything is trained.
     """

@@ -29,6 +29,7 @@ USES = {
     "compare": "{} --out new.png",
     "solve": "model hello --repo {}",
     "export": "{} --out new",
+    "vllm": "{} --out new",
     "tasks grade": "{} --patch binary",
     "tasks check": "{}",
     "tasks import": "{} --out new",
