@@ -9,10 +9,11 @@ from harness import DEVICE, Row, matmul_flops
 from model_calls import muon, sampling, training
 from rl_step import rl
 from shakespeare import shakespeare
+from tool_step import tools
 
 from playground import InputError
 
-BENCHMARKS = {each.__name__: each for each in (training, sampling, muon, rl, shakespeare, grading)}
+BENCHMARKS = {each.__name__: each for each in (training, sampling, muon, rl, tools, shakespeare, grading)}
 
 
 def main(names: list[str]) -> None:

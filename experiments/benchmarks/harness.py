@@ -73,13 +73,19 @@ def race(work: str, ours: Work, peers: Mapping[str, Work], rounds: int, short: M
     untimed = runners | dict(short)
     for runner in untimed.values():
         runner()
+    seconds = in_turns(runners, rounds)
+    best = min(peers, key=lambda name: statistics.median(seconds[name]))
+    own, peer = (Timing(seconds[name], profile(untimed[name], DEVICE, name == "ours")) for name in ("ours", best))
+    return Row(work, own, peer, best)
+
+
+def in_turns(runners: Mapping[str, Work], rounds: int) -> dict[str, list[float]]:
+    """The seconds of each runner's rounds."""
     seconds: dict[str, list[float]] = {name: [] for name in runners}
     for _ in range(rounds):
         for name, runner in runners.items():
             seconds[name].append(timed(runner))
-    best = min(peers, key=lambda name: statistics.median(seconds[name]))
-    own, peer = (Timing(seconds[name], profile(untimed[name], DEVICE, name == "ours")) for name in ("ours", best))
-    return Row(work, own, peer, best)
+    return seconds
 
 
 def now() -> float:
