@@ -9,11 +9,12 @@ from harness import DEVICE, Row, matmul_flops
 from model_calls import muon, sampling, training
 from rl_step import rl
 from shakespeare import shakespeare
+from stale_steps import staleness
 from tool_step import tools
 
 from playground import InputError
 
-BENCHMARKS = {each.__name__: each for each in (training, sampling, muon, rl, tools, shakespeare, grading)}
+BENCHMARKS = {each.__name__: each for each in (training, sampling, muon, rl, tools, staleness, shakespeare, grading)}
 
 
 def main(names: list[str]) -> None:
