@@ -75,6 +75,7 @@ class ComposerModule(StockTrainerHooks, LightningModule):
     def training_step(self, step: int | Any) -> dict[str, Any]:
         """One batch and its updates. `step` is a step number, or else a batch of the user's own."""
         stage = self.stage
+        stage.timeline.take()  # what came before, such as an evaluation, is no part of the step
         if isinstance(step, int):
             work = stage.work(self.model, step)
         else:
@@ -86,6 +87,7 @@ class ComposerModule(StockTrainerHooks, LightningModule):
                 stage.after_step(self.model)
 
         metrics = _mean([measured for measured, _ in updates]) | work.metrics
+        metrics |= stage.timeline.take() if stage.name == "rl" else {}
         shown: dict[str, float] = {name: metrics[name] for name in ("loss", "success") if name in metrics}
         self.log_dict(shown, prog_bar=True, logger=False)
         self.publish(step + 1, metrics)

@@ -18,7 +18,6 @@ from playground.runs.blank import prepare_server
 
 STAND_IN = Path(__file__).resolve().parents[2] / "tests/support/vllm_stand_in.py"
 LITTLE_MEMORY = ["--kv-cache-memory-bytes", "200000000", "--gpu-memory-utilization", "0.1"]
-WHOLE_PROMPTS = ["--max-num-batched-tokens", "16384"]  # on a CPU, vLLM 0.30 dies if it splits a seeded prompt
 START_SECONDS = 600
 
 
@@ -39,7 +38,7 @@ def serving(program: list[str], config: Config) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         environment, (_, *arguments) = prepare_server(config, folder)
         port = free_port()
-        command = [*program, *arguments, "--port", str(port), *LITTLE_MEMORY, *WHOLE_PROMPTS]
+        command = [*program, *arguments, "--port", str(port), *LITTLE_MEMORY]
         environment = os.environ | environment | {"OMP_NUM_THREADS": "1"}
         with subprocess.Popen(command, env=environment, stdout=sys.stderr) as server:
             try:

@@ -82,8 +82,8 @@ def train(url: str, staleness: int, wait: float, steps: int) -> Split:
 
     class Clock(Callback):
         def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
-            seconds = module.stage.timeline.take()
-            records.append(outputs["metrics"] | seconds | {"seconds": sum(seconds.values())})
+            seconds = sum(value for name, value in outputs["metrics"].items() if name.startswith("seconds/"))
+            records.append(outputs["metrics"] | {"seconds": seconds})
             assert len(outputs["episodes"]) == GROUPS * GROUP_SIZE
 
     config = config_for(wait, engine=f"vllm(url='{url}', timeout=60, patience=5)", staleness=staleness, steps=steps)

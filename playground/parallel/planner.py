@@ -133,8 +133,8 @@ class Planner:
         if "rl" not in self.config.stages:
             return phases
         if self.config.rl.engine.name == "vllm":
-            largest = max(parameter.numel() for parameter in self.model.parameters())
-            return phases | {"sending_weights": {"one_whole_tensor": largest * (FP32 + self.width)}}
+            largest = max(p.shape[-2:].numel() for p in self.model.parameters())  # experts go one by one
+            return phases | {"sending_weights": {"one_whole_tensor": 2 * largest * self.width}}
         return phases | {"rollouts": self._rollouts()}
 
     def traffic(self) -> dict[str, float]:

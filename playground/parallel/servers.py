@@ -44,10 +44,12 @@ def plan_servers(config: Config, arch: Architecture, gpus: int, tp: int, gpu_gb:
 
 
 def describe_servers(servers: dict[str, Any]) -> list[str]:
+    shape = f"{servers['count']:,} servers × {servers['tp']} tp"
+    verdict = "" if servers["fits"] else "  with no room for a context"
     return [
         "",
-        f"{servers['gpus']:,} of the GPUs sample and do not train, as {servers['count']:,} servers × {servers['tp']} tp (estimate)",
-        f"  {'GiB of weights on a GPU':<26}{servers['weights_gib']:>10.3f}" + ("" if servers["fits"] else "  too many"),
+        f"{servers['gpus']:,} of the GPUs sample and do not train, as {shape} (estimate)",
+        f"  {'GiB of weights on a GPU':<26}{servers['weights_gib']:>10.3f}{verdict}",
         f"  {'full contexts in the caches':<28}{servers['full_contexts']:>8,}",
         f"  {'episodes in play, at most':<28}{servers['episodes_in_play']:>8,}",
     ]

@@ -60,18 +60,15 @@ class Stopwatch(RunCallback):
     def stage_begins(self, module: ComposerModule) -> None:
         self.state.results[module.stage.name] = {"train_seconds": 0.0}
 
-    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
+    def on_train_batch_start(self, *_: Any) -> None:
         self.started = time.perf_counter()
-        pl_module.stage.timeline.take()
 
     def step_ends(self, module: ComposerModule, step: int, outputs: dict[str, Any]) -> None:
-        split = module.stage.timeline.take()
         seconds = time.perf_counter() - self.started
         metrics, world = outputs["metrics"], module.world
         self.state.results[module.stage.name]["train_seconds"] += seconds
         memory = world.max(torch.tensor(peak_memory_gib(world.device))).item()
         speed = {"seconds": seconds, "tokens_per_second": metrics["input_tokens"] / seconds, "memory_gib": memory}
-        speed |= split if module.stage.name == "rl" else {}
         if peak := peak_flops(world.device, world.precision):
             length = metrics["input_tokens"] / max(metrics["sequences"], 1)
             flops = training_flops(module.model.architecture, metrics["input_tokens"], length)

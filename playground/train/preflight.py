@@ -78,7 +78,6 @@ def check_agent(agent: Agent, tasks: TaskSupply, architecture: Architecture) -> 
     refuse_if_none_fits(agent, tasks.training or [tasks.draw(index) for index in range(SAMPLED)])
     if "rl" in agent.config.stages:
         dry_run_rl(agent, tasks)
-        agent.dispatcher.engine.check(architecture)
 
 
 def check_demonstrations(demonstrations: Demonstrations) -> None:

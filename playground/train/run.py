@@ -106,17 +106,16 @@ class Run:
 
     @contextmanager
     def begun(self, started: float) -> Iterator["Run"]:
-        """Roll the folder back to its last checkpoint, and open the logger. `started` is by `time.monotonic`."""
+        """Open the engine, roll the folder back to its checkpoint, and open the logger. `started` is monotonic time."""
         self.started = started - self.state.seconds
-        self.world.on_first(
-            lambda: prepare_folder(self.folder, self.checkpoint, self.state, self.config, self.tokenizer, self.tasks)
-        )
-        try:
-            with open_logger(self.config, self.folder) as self.logger:
-                yield self
-        finally:
-            if "rl" in self.config.stages:
-                self.agent.close()
+        with ExitStack() as stack:
+            if "rl" in self.config.stages and not self.has_finished("rl"):
+                stack.callback(self.agent.close)
+                self.agent.dispatcher.engine.check(self.model.architecture)
+            saved = self.folder, self.checkpoint, self.state
+            self.world.on_first(lambda: prepare_folder(*saved, self.config, self.tokenizer, self.tasks))
+            self.logger = stack.enter_context(open_logger(self.config, self.folder))
+            yield self
 
     def has_finished(self, name: StageName) -> bool:
         is_midway = name == self.state.stage and self.state.step < getattr(self.config, name).steps

@@ -85,7 +85,8 @@ class Needs(NamedTuple):
         arguments += ["--host", "127.0.0.1"]  # the default is every address, and no key guards the control calls
         if arch.moe_layers:
             arguments += ["--enable-return-routed-experts"]
-        if self.device == "cpu":  # its rotary kernel gets DeepSeek wrong
+        if self.device == "cpu":  # it dies if it splits a seeded prompt, and its rotary kernel gets DeepSeek wrong
+            arguments += ["--no-enable-chunked-prefill"]
             arguments += ["--enforce-eager", "--compilation-config", '{"custom_ops":["none"]}']
         return Command(environment, arguments)
 
