@@ -296,7 +296,7 @@ class SandboxConfig(Section):
     timeout: Positive | None = None
     """Overrides every task's time limit, in seconds."""
     workers: Size = 2
-    """Tool calls that a rank runs at once. It runs as many gradings beside them."""
+    """The most tool calls, the most gradings, and the most jobs in the sandbox that a rank runs at once."""
 
 
 class ParallelConfig(Section):
