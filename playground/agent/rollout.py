@@ -8,10 +8,10 @@ from typing import Self
 
 from playground.agent.chat import Chat
 from playground.agent.engine import Sampling
-from playground.agent.engines.dispatcher import Dispatcher, Generate, Grade, Pending
+from playground.agent.engines.dispatcher import Dispatcher, DispatcherHolder, Generate, Grade, Pending
 from playground.agent.episode import Episode, Outcome, Reply, Request
 from playground.agent.loop import Environment, Loop, Policy, Watch, agent_loop, play
-from playground.agent.tools import Tool, as_method
+from playground.agent.tools import SLOTS, Tool, as_method
 from playground.common.errors import InputError
 from playground.common.seeds import seed_at
 from playground.common.timeline import Timeline
@@ -62,14 +62,15 @@ class Agent:
         watch: Watch | None = None,
         report: Report | None = None,
     ) -> list[Pending]:
-        """Begin `rollouts`. With an outside engine they go on while the caller trains."""
+        """Begin `rollouts`. With an outside engine they go on while the caller trains. `rl.staleness` calls this."""
 
         def attempt(index: int, generate: Generate) -> Grade:
             def policy(request: Request) -> Reply:
                 seed = seed_at(seeds[index], len(request.episode.turns))
                 return generate(request.context, Sampling(request.max_tokens, temperature, self.chat.stops, seed))
 
-            environment, loop = self.start(tasks[index], watch)
+            with SLOTS.get():  # making an environment may be as costly as a tool
+                environment, loop = self.start(tasks[index], watch)
             return partial(grade, index, play(loop, policy), environment)
 
         def grade(index: int, episode: Episode, environment: Environment) -> Episode:
@@ -78,6 +79,7 @@ class Agent:
                 report(index, episode)
             return episode
 
+        _ = self.environment, self.tools, self.reward_terms  # imported here, and not by many threads at once
         with sparing_cores(self.config.sandbox.workers if score and uses_grader(self.config) else 0, model):
             return self.dispatcher.launch(model, [partial(attempt, index) for index in range(len(tasks))])
 
@@ -115,14 +117,13 @@ class Agent:
 
     def close(self) -> None:
         """Drop the episodes in play, and close the engine. Later rollouts get a new one."""
-        while self._open:
-            self._open.pop().close()
+        self._holder.close()
 
     def with_limits(self, **changes: object) -> Self:
         """The same agent, with the same engine, under other `agent.*` keys."""
         limits = AgentConfig.model_validate(self.config.agent.model_dump() | changes)
         agent = replace(self, config=self.config.model_copy(update={"agent": limits}))
-        vars(agent).update(_open=self._open, timeline=self.timeline)
+        vars(agent)["_holder"] = self._holder
         return agent
 
     def without_limits(self) -> Self:
@@ -141,21 +142,18 @@ class Agent:
     def reward_terms(self) -> dict[str, Loaded]:
         return load_all(self.config, "reward.terms")
 
-    @cached_property
-    def timeline(self) -> Timeline:
-        return Timeline()
-
     @property
     def dispatcher(self) -> Dispatcher:
-        """The engine and the episodes' threads, opened on first use."""
-        if not self._open:
-            self._open.append(Dispatcher(self.config, self.world, self.timeline))
-        return self._open[0]
+        """The engine, and the episodes' threads."""
+        return self._holder.get()
+
+    @property
+    def timeline(self) -> Timeline:
+        return self._holder.timeline
 
     @cached_property
-    def _open(self) -> list[Dispatcher]:
-        """None or one, in a list that the agent's variants share."""
-        return []
+    def _holder(self) -> DispatcherHolder:
+        return DispatcherHolder(self.config, self.world)
 
 
 def uses_grader(config: Config) -> bool:

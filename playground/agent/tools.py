@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 from playground.agent.chat.signatures import BadArguments, read_arguments
@@ -10,6 +12,8 @@ from playground.common import limits
 from playground.config.plugins import Loaded
 
 Tool = Callable[..., str]
+SLOTS: ContextVar[AbstractContextManager[Any]] = ContextVar("slots")
+"""Set on an episode's thread, where only so many tools may run at once."""
 
 
 class ToolError(Exception):
@@ -43,7 +47,8 @@ def call_tool(tools: Mapping[str, Tool], call: ToolCall) -> tuple[str, Fault | N
     except BadArguments as error:
         return f"error: {error}", "bad_arguments"
     try:
-        return _fit_to_read(str(tools[call.name](**arguments))), None
+        with nullcontext() if tools[call.name] is finish else SLOTS.get(nullcontext()):
+            return _fit_to_read(str(tools[call.name](**arguments))), None
     except ToolError as error:
         return f"error: {error}", "tool_error"
 

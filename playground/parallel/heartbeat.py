@@ -1,7 +1,7 @@
 """Waiting for a rank that is slow, while still giving up on one that has frozen or gone."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from threading import Event, Thread
 
@@ -25,6 +25,9 @@ def heartbeat(on_any_rank: Callable[[bool], bool]) -> Iterator[None]:
     Thread(target=beat, name="heartbeat", daemon=True).start()
     try:
         yield
-    finally:
+    except BaseException:
         done.set()
-    all_done.result()  # a rank that has failed does not wait to say so
+        wait([all_done], timeout=4 * BEAT_SECONDS)  # enough if all ranks have failed alike. The others may be stuck
+        raise
+    done.set()
+    all_done.result()

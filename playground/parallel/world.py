@@ -105,9 +105,9 @@ class World:
         if self.size == 1:
             return function()
         outcome: list[Any] = [None]
-        if self.is_first:
+        with self.patiently():
             try:
-                outcome = [function()]
+                outcome = [function()] if self.is_first else outcome
             except (InputError, OSError) as error:
                 outcome = [error]
         dist.broadcast_object_list(outcome)

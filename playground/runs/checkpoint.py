@@ -103,9 +103,9 @@ def save_checkpoint(
         sync(folder.parent)  # before an older checkpoint is deleted in its favour
 
     try:
+        if save_more:
+            save_more(partial)
         with writing(folder):
-            if save_more:
-                save_more(partial)
             _plainly(dcp.save, tensors, storage_writer=writer, no_dist=world.size == 1)
             checksums = _checksums(partial, world.on_first(write_state), world)
             world.on_first(lambda: publish(checksums))

@@ -17,6 +17,7 @@ from playground.agent.episode import Episode
 from playground.common.files import json_line
 from playground.config.schema import RLConfig
 from playground.parallel import World
+from playground.runs.disk import writing
 from playground.runs.episodes import EPISODE
 
 QUEUE = "queue"
@@ -32,8 +33,10 @@ def save_queued(checkpoint: Path, batches: dict[int, list[Episode]], rl: RLConfi
                 if segment.routes is not None:
                     tensors[f"{step}/{index}/{number}"] = segment.routes.contiguous()
     if tensors:
-        (checkpoint / QUEUE).mkdir(parents=True, exist_ok=True)
-        (checkpoint / QUEUE / f"rank-{world.rank:05d}.safetensors").write_bytes(save(tensors))
+        path = checkpoint / QUEUE / f"rank-{world.rank:05d}.safetensors"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with writing(path):
+            path.write_bytes(save(tensors))
 
 
 def load_queued(checkpoint: Path, rl: RLConfig, world: World) -> dict[int, list[Episode]]:

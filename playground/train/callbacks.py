@@ -72,7 +72,8 @@ class Stopwatch(RunCallback):
         if peak := peak_flops(world.device, world.precision):
             length = metrics["input_tokens"] / max(metrics["sequences"], 1)
             flops = training_flops(module.model.architecture, metrics["input_tokens"], length)
-            speed["mfu"] = flops / (seconds * peak * world.size)
+            updates = module.config.rl.updates if module.stage.name == "rl" else 1
+            speed["mfu"] = updates * flops / (seconds * peak * world.size)
         metrics |= speed
         module.publish(step, speed)
 

@@ -56,7 +56,7 @@ class RL(Stage):
 
     def work(self, model: Transformer, step: int) -> Work:
         """One step: collect episodes, write their hints, and turn them into columns."""
-        model.version = step
+        model.version = step  # each turn records it, and an outside engine takes each version once
         groups = self.play(model, step)
         with self.timeline.doing("teacher"), self.world.patiently():
             for episode in chain(*groups):
@@ -116,7 +116,7 @@ class RL(Stage):
         if self.teacher:
             self.teacher.follow(model)
         if model.version is not None:
-            model.version += 1
+            model.version += 1  # for an evaluation before the next step
 
     def state_dict(self) -> dict[str, Any]:
         return self.curriculum.state.model_dump(mode="json")
@@ -193,13 +193,16 @@ class RL(Stage):
                     sequence.reference_logprobs = sequence.spread(logprobs)
         if self.config.rl.staleness and self.config.rl.updates > 1:
             with self.timeline.doing("training"):
-                for sequence, logprobs in zip(sequences, self.scorer.logprobs(model, sequences, True), strict=True):
+                old = self.scorer.logprobs(model, sequences, replay=True)
+                for sequence, logprobs in zip(sequences, old, strict=True):
                     sequence.old_logprobs = sequence.spread(logprobs)
 
     def _update_curriculum(self, groups: list[Group]) -> list[Group]:
         """Tell the curriculum every rank's results. Returns the groups whose tasks the monitor has not set aside."""
         flagged = [group[0].task_id for group in groups if self.monitor.sets_aside(group)]
-        set_aside = {*self.curriculum.state.set_aside, *self.world.gather_everywhere(flagged)}
+        set_aside = set(self.world.gather_everywhere(flagged))
+        if self.config.rl.staleness:  # the batch may have been drawn before its task was set aside
+            set_aside.update(self.curriculum.state.set_aside)
         kept = [group for group in groups if group[0].task_id not in set_aside]
         results = [
             GroupResult(self.curriculum.pool_of(group[0]), sum(map(self.monitor.succeeded, group)), len(group))
@@ -211,9 +214,7 @@ class RL(Stage):
     def _combine(self, first: Task, second: Task) -> Task | None:
         """A harder task, made on one rank, so that a slow test cannot make the ranks disagree."""
         combine = load(self.config, "curriculum.combine")
-        with self.world.patiently():
-            task = combine(first, second, grader=self.agent.grader) if self.world.is_first else None
-        return self.world.on_first(lambda: task)
+        return self.world.on_first(lambda: combine(first, second, grader=self.agent.grader))
 
     def _metrics(self, episodes: Sequence[Episode], step: int) -> dict[str, float]:
         metrics = episode_metrics(episodes, WRITERS | self.writers) | self.monitor.metrics(episodes)

@@ -47,7 +47,8 @@ def open_run(config: Config, out: str | Path) -> Iterator["Run"]:
     started = time.monotonic()
     preflight.check_plugins(config)
     world, corpus, tasks = World.launched(config), Corpus(config), open_tasks(config, out)
-    preflight.check_tasks(config, tasks)
+    with world.patiently():
+        preflight.check_tasks(config, tasks)
     folder = RunFolder(out)
     with grader_for_run(tasks, folder) as grader, ExitStack() as stack:
         world.on_first(lambda: stack.enter_context(folder.claimed()))
@@ -79,11 +80,12 @@ class Run:
         check_layout(config, world.size, architecture)
 
         self.tokenizer = tokenizer_for(start, architecture, corpus, tasks, grader, world)
-        self.splits = corpus.splits(self.tokenizer) if "pretrain" in config.stages else []
-        if {"warm_start", "rl"} & set(config.stages):
-            preflight.check_agent(self.agent, tasks, architecture)
-        if "warm_start" in config.stages:
-            preflight.check_demonstrations(self.warm_start.demonstrations)
+        with world.patiently():  # these run tests, which may be slow on one rank
+            self.splits = corpus.splits(self.tokenizer) if "pretrain" in config.stages else []
+            if {"warm_start", "rl"} & set(config.stages):
+                preflight.check_agent(self.agent, tasks, architecture)
+            if "warm_start" in config.stages:
+                preflight.check_demonstrations(self.warm_start.demonstrations)
         self.monitor = Monitor(self.config, open_reviewer(self.config, world)) if "rl" in config.stages else None
         self.callbacks = open_callbacks(config, folder, self.state)
         self.logger: Logger | None = None

@@ -1,13 +1,17 @@
 """Tools beside the sampler. Barriers and events prove what overlaps, so nothing here depends on speed."""
 
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
+from pathlib import Path
 from random import Random
 
 import pytest
 from waiting import SMALL, always_waits, tasks, waiting
 
+from playground import InputError
 from playground.agent.chat import Chat
 from playground.model.sampler import Sampler
 from playground.model.transformer import Transformer
@@ -108,3 +112,57 @@ def test_a_failure_is_raised_without_waiting_for_other_episodes(play, engine, wh
     released.set()
     model = Transformer(play.agent.config.model.architecture)
     assert play.agent.rollouts(model, tasks(1), [0], 1.0)[0].outcome  # the agent is still of use
+
+
+def test_an_episode_that_needs_no_tool_needs_no_worker(play, monkeypatch):
+    is_waiting, other_is_graded, waits = threading.Event(), threading.Event(), []
+    both_exist = threading.Barrier(2, timeout=PATIENCE)
+
+    def read(self, tokens, *_):
+        if getattr(threading.current_thread(), "number", None) == 0:
+            both_exist.wait()
+            return always_waits()
+        both_exist.wait()
+        is_waiting.wait(PATIENCE)
+        return "done", None
+
+    class Numbered(waiting(None, grade=lambda _: other_is_graded.set())):
+        def __init__(self, task):
+            super().__init__(task)
+            threading.current_thread().number = self.number
+
+        def wait(self) -> str:
+            is_waiting.set()
+            waits.append(other_is_graded.wait(PATIENCE))
+            return "ok"
+
+    monkeypatch.setattr(Chat, "read", read)
+    play(Numbered, 2, "sandbox.workers=1", "agent.max_turns=1", "rl.engine=builtin(waves=False)")
+    assert waits == [True]
+
+
+def test_waves_is_a_truth_value(play):
+    with pytest.raises(InputError, match="True or False, not 'no'"):
+        play(waiting(None), 1, "rl.engine=builtin(waves='no')")
+
+
+def test_after_ctrl_c_a_tool_that_never_returns_does_not_keep_the_process(tmp_path):
+    script = f"""
+import os, signal, sys, threading
+sys.path.append({str(Path(__file__).parents[1] / "support")!r})
+from waiting import *
+from playground import load_config
+from playground.agent.chat import Chat, byte_chat
+from playground.agent.rollout import Agent
+from playground.model.transformer import Transformer
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+Chat.read = always_waits
+environment = waiting(lambda *_: (os.kill(os.getpid(), signal.SIGINT), threading.Event().wait()))
+config = load_config(None, [*SMALL, dict(environment=environment)])
+try:
+    Agent(config, byte_chat(), None).rollouts(Transformer(config.model.architecture), tasks(1), [0], 1.0)
+except KeyboardInterrupt:
+    sys.exit(7)
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=300).returncode == 7

@@ -34,6 +34,10 @@ def test_one_ranks_slow_tools_and_tests_time_nobody_out(two_ranks, layout):
     assert [rank[layout] for rank in two_ranks] == [2, 2]
 
 
+def test_nor_do_they_as_a_run_starts(two_ranks):
+    assert two_ranks[0]["start"] == [] and "judge" not in two_ranks[1]["start"]
+
+
 def test_ranks_tick_together_only_under_expert_parallelism(two_ranks):
     assert two_ranks[0]["ticks"]["sharded"] < two_ranks[1]["ticks"]["sharded"]
     assert two_ranks[0]["ticks"]["ep"] == two_ranks[1]["ticks"]["ep"]

@@ -11,7 +11,7 @@ from unittest import mock
 import torch.distributed as dist
 from waiting import SMALL, always_waits, tasks, waiting
 
-from playground import ComposerModule, load_config
+from playground import ComposerModule, Task, load_config
 from playground.agent.chat import Chat, byte_chat
 from playground.agent.rollout import Agent
 from playground.data.supply import TaskSupply
@@ -21,6 +21,7 @@ from playground.parallel.balance import balance
 from playground.parallel.sharding import empty_model
 from playground.tasks import Grader
 from playground.train.rl import RL
+from playground.train.run import open_run
 
 TIMEOUT = 4
 RANK = int(os.environ["RANK"])
@@ -58,12 +59,35 @@ def one_step(keys):
     return world, model, len(sequences)
 
 
+def whole_run(out):
+    """The checks before training judge an episode too, and the tokenizer's demonstrations are played on one rank."""
+    slow_ranks = {"judge": 1, "demonstrate": 0}
+
+    def be_slow_once(where):
+        time.sleep((TIMEOUT + 1) * (slow_ranks.pop(where, None) == RANK))
+
+    class Slow(waiting(lambda *_: None, lambda _: be_slow_once("judge"))):
+        def demonstrate(self, rng):
+            be_slow_once("demonstrate")
+            return "done"
+
+    keys = [*SMALL, "stages=[rl]", "rl={steps: 0}", "eval={count: 2, before_rl: false}", "model.vocab_size=300"]
+    config = load_config(None, [*keys, {"environment": Slow, "generator": lambda seed: Task(id=str(seed), prompt=str(seed))}])
+    world = World.launched(config)
+    dist.barrier()
+    set_timeout(world, TIMEOUT)
+    with mock.patch.object(World, "launched", return_value=world), open_run(config, out / "run"):
+        set_timeout(world, 600)
+    return list(slow_ranks)
+
+
 def main(out):
     Chat.read, found = always_waits, {"ticks": {}}
     for name, keys in LAYOUTS.items():
         with mock.patch.object(Sampler, "tick", autospec=True, side_effect=Sampler.tick) as tick:
             world, model, found[name] = one_step(keys)
         found["ticks"][name] = tick.call_count
+    found["start"] = whole_run(out)
     lengths = [] if RANK else [1000] * 4 + [4000] + [1000] * 4
     found["balanced"] = list(map(len, balance([range(length) for length in lengths], model, world)))
 

@@ -61,7 +61,7 @@ def test_the_built_in_engine_lags_by_exactly_the_staleness(straight):
 def test_the_split_of_a_step_adds_up(straight):
     metrics = load_metrics(straight.path).query("stage == 'rl'")
     split = metrics.filter(like="seconds/")
-    assert (split.sum(axis=1) <= metrics.seconds).all()
+    assert (split.sum(axis=1) <= metrics.seconds).all() and split.sum().sum() > 0.8 * metrics.seconds.sum()
     assert (
         split[[f"seconds/{name}" for name in ("sampling", "tools", "grading", "teacher", "training")]].sum() > 0
     ).all()

@@ -11,6 +11,7 @@ from threading import Condition
 
 from playground.agent.engine import Engine, Sampling
 from playground.agent.episode import Reply
+from playground.common.errors import InputError
 from playground.common.timeline import Timeline
 from playground.config import Config
 from playground.model.sampler import Sampler
@@ -26,6 +27,8 @@ class BuiltinEngine(Engine):
     """`waves` makes a run repeat bit for bit, and is the default on a CPU. Without it an episode rejoins at once."""
 
     def __init__(self, config: Config, world: World, waves: bool | None = None) -> None:
+        if not isinstance(waves, bool | None):
+            raise InputError(f"rl.engine: builtin's waves must be True or False, not {waves!r:.40}.")
         self.settings, self.world = config.parallel, world
         self.waves = world.device.type == "cpu" if waves is None else waves
         # Once the weights are gathered, only expert parallelism makes a forward pass a collective.

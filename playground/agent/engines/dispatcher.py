@@ -1,14 +1,17 @@
 """The threads of the rollouts. An episode has one to itself, and waits there for the engine and for its tools."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from threading import Event, Semaphore
 from typing import Any
 
 from playground.agent.engine import Engine, Sampling
 from playground.agent.episode import Episode, Reply
+from playground.agent.tools import SLOTS
+from playground.common.threads import DaemonPool
 from playground.common.timeline import Timeline
 from playground.config import Config
 from playground.config.plugins import load
@@ -21,6 +24,22 @@ Attempt = Callable[[Generate], Grade]
 """Plays an episode with the turns that it is given, and returns the work of grading it."""
 Pending = Future[Future[Episode]]
 """An episode that is first played, and then graded."""
+
+
+class Slots:
+    """Lets so many threads in at once, and none once `closed` is set."""
+
+    def __init__(self, count: int, closed: Event) -> None:
+        self._free, self._closed = Semaphore(count), closed
+
+    def __enter__(self) -> None:
+        self._free.acquire()
+        if self._closed.is_set():
+            self._free.release()
+            raise CancelledError
+
+    def __exit__(self, *_: object) -> None:
+        self._free.release()
 
 
 class Dispatcher:
@@ -36,9 +55,9 @@ class Dispatcher:
         if not isinstance(self.engine, Engine):
             raise plugin.error(f"gave {self.engine!r:.60}, which is no subclass of playground.agent.engine.Engine")
         self.closed = Event()
-        self._players = ThreadPoolExecutor(config.parallel.rollouts, "episode")
-        self._graders = ThreadPoolExecutor(config.sandbox.workers, "grader")
-        self._tool_slots = Semaphore(config.sandbox.workers)
+        self._players = DaemonPool(config.parallel.rollouts, "episode")
+        self._graders = DaemonPool(config.sandbox.workers, "grader")
+        self._slots = Slots(config.sandbox.workers, self.closed)
         self._keys = count()
         self._failures: list[BaseException] = []
 
@@ -47,7 +66,7 @@ class Dispatcher:
         with self._closing_on_failure():
             with self.timeline.doing("weights"):
                 self.engine.load(model)
-            batch = [self._players.submit(self._play, next(self._keys), attempt) for attempt in attempts]
+            batch = [self._players.submit(partial(self._play, next(self._keys), attempt)) for attempt in attempts]
             self.engine.serve(len(batch), self.timeline)
         return batch
 
@@ -59,27 +78,21 @@ class Dispatcher:
     def close(self) -> None:
         """Drop the episodes in play, without waiting for them. Closing the grader ends the tests that are running."""
         self.closed.set()
-        for pool in (self._players, self._graders):
-            pool.shutdown(wait=False, cancel_futures=True)
         self.engine.close()
 
     def _play(self, key: int, attempt: Attempt) -> Future[Episode]:
         def generate(prompt: list[int], sampling: Sampling) -> Reply:
-            self._tool_slots.release()
-            try:
-                with self.timeline.meanwhile("sampling"):
-                    reply = self.engine.generate(key, prompt, sampling)
-            finally:
-                self._tool_slots.acquire()
+            self._raise_if_closed()
+            with self.timeline.meanwhile("sampling"):
+                reply = self.engine.generate(key, prompt, sampling)
             self._raise_if_closed()
             return reply
 
+        SLOTS.set(self._slots)
         with self._closing_on_failure(), self.timeline.meanwhile("tools"):
-            with self._tool_slots:
-                self._raise_if_closed()
-                grade = attempt(generate)
+            grade = attempt(generate)
             self.engine.release(key)
-            return self._graders.submit(self._grade, grade)
+            return self._graders.submit(partial(self._grade, grade))
 
     def _grade(self, grade: Grade) -> Episode:
         with self._closing_on_failure(), self.timeline.meanwhile("grading"):
@@ -103,7 +116,26 @@ class Dispatcher:
             self._raise_if_closed()
             yield
         except BaseException as failure:
-            self._failures.append(failure)
-            self.close()
+            if not self.closed.is_set() or not self._failures:
+                self._failures.append(failure)
+                self.close()
             first = self._failures[0]
             raise first from first.__cause__
+
+
+class DispatcherHolder:
+    """Opens a dispatcher on first use, and a new one after `close`."""
+
+    def __init__(self, config: Config, world: World) -> None:
+        self.timeline = Timeline()
+        self._open = partial(Dispatcher, config, world, self.timeline)
+        self._current: Dispatcher | None = None
+
+    def get(self) -> Dispatcher:
+        self._current = self._current or self._open()
+        return self._current
+
+    def close(self) -> None:
+        current, self._current = self._current, None
+        if current:
+            current.close()

@@ -6,8 +6,6 @@ import re
 import secrets
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from typing import TypeVar
@@ -125,13 +123,7 @@ class VLLMEngine(Engine):
         async def with_each() -> list[T]:
             return await asyncio.gather(*map(work, self.servers))
 
-        results: Future[list[T]] = Future()
-        with self.world.patiently():
-            if self.world.is_first:
-                results = self.loop.start(with_each())
-                with suppress(InputError):
-                    results.result()
-        return self.world.on_first(results.result)
+        return self.world.on_first(lambda: self.loop.start(with_each()).result())
 
 
 def read_urls(url: object) -> list[str]:
