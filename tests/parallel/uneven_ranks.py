@@ -42,6 +42,7 @@ def set_timeout(world, seconds):
         dist.distributed_c10d._set_pg_timeout(timedelta(seconds=seconds), group)
 
 
+@mock.patch.object(Chat, "read", always_waits)
 def one_step(keys):
     keys = [*SMALL, *keys, "rl={groups: 2, group_size: 2}", f"agent.max_turns={1 + RANK}"]
     config = load_config(None, [*keys, {"environment": waiting(be_slow, be_slow)}])
@@ -82,7 +83,7 @@ def whole_run(out):
 
 
 def main(out):
-    Chat.read, found = always_waits, {"ticks": {}}
+    found = {"ticks": {}}
     for name, keys in LAYOUTS.items():
         with mock.patch.object(Sampler, "tick", autospec=True, side_effect=Sampler.tick) as tick:
             world, model, found[name] = one_step(keys)
