@@ -1,4 +1,4 @@
-# The table in docs/rollouts.md. Add base=examples/largest.yaml for its other rows.
+# The table in docs/rollouts.md. Add base=experiments/examples/largest.yaml for its other rows.
 question: Does RL still learn from batches that are two steps old, with two updates on each?
 
 base: toy.yaml
