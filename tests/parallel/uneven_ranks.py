@@ -73,7 +73,9 @@ def whole_run(out):
             return "done"
 
     keys = [*SMALL, "stages=[rl]", "rl={steps: 0}", "eval={count: 2, before_rl: false}", "model.vocab_size=300"]
-    config = load_config(None, [*keys, {"environment": Slow, "generator": lambda seed: Task(id=str(seed), prompt=str(seed))}])
+    config = load_config(
+        None, [*keys, {"environment": Slow, "generator": lambda seed: Task(id=str(seed), prompt=str(seed))}]
+    )
     world = World.launched(config)
     dist.barrier()
     set_timeout(world, TIMEOUT)

@@ -26,7 +26,7 @@ from playground.muon.sharded import Cut
 from playground.parallel.costs import count_parameters
 from playground.parallel.layout import Layout, check_layout
 from playground.parallel.optimizers import optimizer_for
-from playground.parallel.servers import check_split, describe_servers, plan_servers
+from playground.parallel.planner.servers import check_split, describe_servers, plan_servers
 from playground.parallel.sharding import empty_model
 from playground.parallel.world import Meshes, World
 
