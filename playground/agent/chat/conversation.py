@@ -26,7 +26,7 @@ from playground.agent.chat.template import (
     Frame,
     Template,
 )
-from playground.agent.chat.tokenizer import CALL, SMALLEST_VOCABULARY, train_tokenizer
+from playground.agent.chat.tokenizer import CALL, CHAT_TEMPLATE, SMALLEST_VOCABULARY, train_tokenizer
 from playground.agent.episode import ToolCall
 from playground.common.errors import InputError
 from playground.model.huggingface.tokenizer import stop_tokens
@@ -65,6 +65,8 @@ class Chat:
         self._shows_tools = template.shows_tools
         self._spells_calls, self.calls = self._call_format()
         self._brackets = {role: self._bare_frame(role) for role in ("user", "tool")}
+        # Our own template only brackets its texts. Rendering each demonstration would slow the warm start by a fifth.
+        self._is_ours = tokenizer.chat_template == CHAT_TEMPLATE and CALL in markup and all(self._brackets.values())
 
     @property
     def is_terse(self) -> bool:
@@ -79,6 +81,8 @@ class Chat:
 
     def opening(self, prompt: str, tools: Tools | None = None, system: str | None = None) -> list[int]:
         """The start of a conversation, up to the end of the user's first message."""
+        if self._is_ours and not system:
+            return self.message("user", prompt)
         schemas = [] if self.is_terse else [tool_schema(name, tool) for name, tool in (tools or {}).items()]
         if schemas and not self._shows_tools:
             system, schemas = "\n\n".join(filter(None, [system, self.calls.describe(schemas)])), []
@@ -119,6 +123,9 @@ class Chat:
         """The ids that the model would write for a message or a call, after `context` or else after the user."""
         if not isinstance(turn, str | ToolCall):
             raise InputError(f"A turn is a message, as text, or a tool_call(name, **arguments), not {turn!r:.60}.")
+        if self._is_ours:
+            opener = [self._encoder.markup[CALL]] if isinstance(turn, ToolCall) else []
+            return [*opener, *self.encode(str(turn)), self.stop]
         template, frame, shield = self.template, self._frame_before(context), self._encoder.shield
         if isinstance(turn, str):
             text = template.turn(ASSISTANT | {"content": shield(turn)}, frame.header) + template.end
