@@ -65,7 +65,9 @@ def test_ctrl_c_keeps_what_was_finished(mock, keys, file, evaluate):
         process.wait(60)
 
     mock.answer = interrupt
-    with subprocess.Popen([sys.executable, "-m", "playground", "eval", "big", *keys, "--episodes", file]) as process:
+    command = [sys.executable, "-m", "playground", "eval", "big", *keys, "--episodes", file]
+    # A shell's background jobs ignore Ctrl-C, and pass that on.
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
         assert process.wait(120) == 130
     assert len(read_episodes(file)) == 4
     mock.answer = answer

@@ -17,7 +17,7 @@ from playground.common.errors import Stopped
 from playground.runs.folder import RunFolder
 from playground.tasks import load_tasks
 
-from ..faults.outcome import assert_same_run
+from ..runs.outcome import assert_same_run
 
 SHORT = ["pretrain.steps=4", "warm_start.steps=40", "rl.steps=3", "eval.count=4", "eval.every=0", "rl.groups=4"]
 SHORT += ["checkpoint.every=2", "checkpoint.keep=1"]
