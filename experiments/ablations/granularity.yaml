@@ -9,19 +9,19 @@ planted: >-
   The last two arms have six times the tuned rate and no weight decay, so that attention logits explode within 200
   steps.
 limits: >-
-  All three kinds of block use the rate that was tuned for per-head, per-expert blocks. Muon's step has the same RMS
+  Gate and up are apart in every arm. All three kinds of block use the rate that was tuned for per-head, per-expert blocks. Muon's step has the same RMS
   for every shape, which is what lets them share it. The model has four heads and one layer of eight experts. It trains
   in fp32, where a huge logit does less harm than in bf16.
 
 base: bases/text.yaml
 budget: {pretrain.lr: 2.4e-2}
-seeds: [1, 2, 3, 4, 5]
+seeds: [11, 12, 13, 14, 15, 16, 17, 18, 19, 20]
 
 measure: val_loss
 beside: [max.max_logit]
 
 arms:
-  whole: {optimizer.per_head: false, optimizer.per_expert: false}
+  whole: {optimizer.per_head: false, optimizer.algorithm: 'joined_experts.py:joined'}
   per_expert: {optimizer.per_head: false}
   per_head_and_expert: {}
   # A threshold that is never reached turns the clip off, and still logs the largest logit.
