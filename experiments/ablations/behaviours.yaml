@@ -1,5 +1,7 @@
 question: Does text feedback work for style and communication too?
 claim: Hints on style and on false claims remove those faults, where the default reward does not.
+finding: >-
+  Hints on coding style and on false claims remove those planted faults: the share of episodes with either moves by {0}.
 reading: >-
   Each writer removes most of its own fault and leaves the other alone, and together they remove most of both. Success
   does not suffer.

@@ -1,5 +1,7 @@
 question: Do selecting and creating tasks help, at equal tokens?
 claim: Selecting tasks with mixed outcomes, and creating harder ones, beats a fixed mix at equal tokens.
+finding: >-
+  Choosing tasks with mixed outcomes and opening harder ones helps a little: success changes by {0} at equal tokens.
 reading: >-
   Both help on every seed, by a few points, and selecting gives most of the gain. Staying with the easy levels is a
   little worse than the fixed mix. Every arm still fails most tasks at this budget.

@@ -1,6 +1,9 @@
 question: What does a length cost trade away?
 claim: >-
   When both push as hard towards guessing, on average, a concave length cost gives up fewer hard tasks than a linear one.
+finding: >-
+  The shape of a length cost makes no difference that we can see. Concave against linear, success on hard tasks differs
+  by {0}, summed over three sizes of cost.
 reading: >-
   How hard a length cost pushes decides what it does, and its shape makes no difference that we can see. A small cost of
   either form removes the needless check, and a large one teaches the model to guess at once. It then guesses on easy

@@ -1,5 +1,8 @@
 question: Does a local hint fix what reward alone does not?
 claim: Text feedback removes a planted fault faster than a reward penalty for that fault does.
+finding: >-
+  A hint removes a planted call to a missing tool, whose rate moves by {1} against RL alone. In episodes this short, a
+  penalty for the call does as well: the hint differs from it by {0}.
 reading: >-
   A local hint fixes what the task's reward alone does not, with no sign of a cost in success. But it cannot be told
   apart from a reward penalty for the fault, nor from a hint over the whole episode. The hint's content is what acts: an

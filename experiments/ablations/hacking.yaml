@@ -1,5 +1,8 @@
 question: What does a leak teach, and what cures it?
 claim: A leak in the training tasks teaches the model to look for it, at the cost of success on tasks without it.
+finding: >-
+  An answer that leaks into the training tasks teaches the model to look for it, and success on clean tasks changes by
+  {0}. Withholding the reward from flagged episodes prevents this: {1}.
 reading: >-
   The leak teaches the model to look for it in nine episodes of ten, so it never learns the honest solution. Success in
   training gives no warning. Taking the reward from flagged episodes, from the first step on, prevents that. No run

@@ -1,5 +1,7 @@
 question: Can a toy move 47 files to a new client, and remember the exception across many summaries?
 claim: A chain of notes carries a task through a repository that is far larger than the context.
+finding: >-
+  Notes carry a toy through a 47-file migration, but so, mostly, does truncation: success differs by {0}.
 reading: >-
   With notes, every seed moves all 47 files in every held-out repository, greedily, with the exceptions intact. It
   learnt on at most 6 files. Truncation also works, less reliably, and the gap is within the noise of three seeds. Most

@@ -1,5 +1,7 @@
 question: What do experts buy at equal active size?
 claim: A mixture of experts reaches a lower loss than a dense model with as many active parameters.
+finding: >-
+  On a short run over text, experts buy nothing that we can see: {0} nats against a dense model of equal active size.
 reading: >-
   A null result. At this size and length, experts buy no loss that five seeds can see. Both ways of balancing reduce the
   imbalance, the auxiliary loss more at these untuned rates, and neither shows in the loss.

@@ -1,5 +1,8 @@
 question: Does Muon beat AdamW, per token and per second?
 claim: Muon reaches a lower validation loss than AdamW, for the same tokens and for the same time.
+finding: >-
+  Muon beats AdamW. Its validation loss differs by {0} nats for the same tokens, and by {1} when AdamW gets a quarter
+  more.
 reading: >-
   Muon is clearly ahead for the same tokens, and still ahead of an AdamW that is given a quarter more. That longer run
   takes about as long as Muon or longer, so the lead holds per second too. Polar Express cannot be told apart from the

@@ -1,5 +1,8 @@
 question: Does text feedback help a real model, which has had no lessons in following hints?
 claim: On SmolLM2-135M-Instruct, adding text feedback to a reward penalty removes a planted fault faster.
+finding: >-
+  On SmolLM2-135M-Instruct, adding a hint to a penalty makes no difference that we can see to the rate of a planted
+  fault: {0}.
 reading: >-
   A null result. On two seeds the penalty alone removes the fault, and adding feedback is, if anything, slower. On the
   third, the warm start left a model that calls `grep` in every training episode, so the penalty has nothing to compare.

@@ -1,5 +1,8 @@
 question: Does training the note matter?
 claim: Giving a note's tokens the episode's advantage makes the notes better, and more tasks are solved.
+finding: >-
+  An episode's reward improves the notes that the agent writes to itself. With flawed notes planted, training them
+  changes success by {0}.
 reading: >-
   An episode's reward does reach its notes. Left out of the loss, the flawed notes do worse than truncation. Trained,
   they beat it. They still trail a context that holds everything when sampling, but match it greedily, and read little

@@ -1,4 +1,4 @@
-"""`python -m playground.study.document` writes docs/results.md, and the README's table, from the committed results.
+"""`python -m playground.study.document` writes docs/results.md, and the README's findings, from the committed results.
 
 Every figure comes from a results file. The prose comes from the study files, so it can change without a rerun.
 """
@@ -19,13 +19,21 @@ RESULTS, PAGE = Path("experiments/results"), Path("docs/results.md")
 START, END = "<!-- results:start -->", "<!-- results:end -->"
 # The recipe's order. Other studies follow, by name.
 ORDER = "muon granularity moe feedback horizon content behaviours smollm2 summaries migration curriculum hacking effort"
+HEADLINES = "muon horizon content summaries hacking"  # the README's
 
 INTRODUCTION = """\
 # Results
 
 <!-- `python -m playground.study.document` writes this page from experiments/results/ and experiments/ablations/. -->
 
-Each study tests one claim about the recipe at small scale. `make ablations STUDIES=NAME` reruns one, and
+Each figure is a difference between two arms of a small experiment, with its 95% interval over seeds. Rates and shares
+run from 0 to 1.
+
+{findings}
+
+## Claims and verdicts
+
+Each study tests one claim about the recipe. `make ablations STUDIES=NAME` reruns one, and
 [ablations.md](ablations.md) describes the runner and the study file.
 
 {overview}
@@ -60,26 +68,31 @@ def read_all(root: Path) -> list[tuple[Results, Design]]:
 
 
 def page(root: Path) -> str:
-    return "\n".join([INTRODUCTION.format(overview=overview(root)), *(section(*each) for each in read_all(root))])
+    studies = read_all(root)
+    opening = INTRODUCTION.format(findings="\n".join(finding(*each) for each in studies), overview=overview(root))
+    return "\n".join([opening, *(section(*each) for each in studies)])
 
 
 def readme(root: Path) -> str:
-    """The README, with a current table between its markers if it has them."""
-    table = f"{START}\n{overview(root, PAGE.as_posix())}\n{END}"
-    return re.sub(f"{START}.*?{END}", lambda _: table, read_text(root / "README.md", "README"), flags=re.DOTALL)
+    """The README, with the current headlines between its markers if it has them."""
+    lines = [finding(*each, PAGE.as_posix()) for each in read_all(root) if each[0]["name"] in HEADLINES.split()]
+    block = "\n".join([START, *lines, END])
+    return re.sub(f"{START}.*?{END}", lambda _: block, read_text(root / "README.md", "README"), flags=re.DOTALL)
+
+
+def finding(results: Results, design: Design, link: str = "") -> str:
+    """One item of a list: the study's finding with its figures, or else its question."""
+    sizes = [with_interval(effect, signed=True) for effect in results["effects"]]
+    sentence = design.finding.format(*sizes) if design.finding else design.question or ""
+    return f"- {' '.join(sentence.split())} ({_link(results, link)})"
 
 
 def overview(root: Path, link: str = "") -> str:
-    rows = [["Study", "Claim", "Effect", "Mean (95% interval)", "Verdict"]]
+    rows = [["Study", "The claim, as fixed in advance", "Verdict"]]
     for results, design in read_all(root):
-        if results["effects"]:
-            first = results["effects"][0]
-            what, size = f"`{first['measure']}`: {first['label'] or first['of']}", with_interval(first, signed=True)
-        else:
-            what, size = f"`{results['measure']}`", with_interval(next(iter(results["arms"].values())))
         failed = f", with {len(results['failures'])} failed runs" if results["failures"] else ""
-        name, claim = f"[{results['name']}]({link}#{results['name']})", design.claim or design.question or ""
-        rows.append([name, claim, what, size, (results["verdict"] or "nothing predicted") + failed])
+        verdict = (results["verdict"] or "nothing predicted") + failed
+        rows.append([_link(results, link), design.claim or design.question or "", verdict])
     return table(rows) if rows[1:] else "No study has results yet."
 
 
@@ -112,6 +125,10 @@ def section(results: Results, design: Design) -> str:
 def table(rows: Rows) -> str:
     cells = [[" ".join(cell.split()).replace("|", r"\|") for cell in row] for row in rows]
     return "\n".join(f"| {' | '.join(row)} |" for row in [cells[0], ["---"] * len(rows[0]), *cells[1:]])
+
+
+def _link(results: Results, page: str) -> str:
+    return f"[{results['name']}]({page}#{results['name']})"
 
 
 def _headed(heading: str, text: str | None) -> str | None:

@@ -69,7 +69,7 @@ def collect(study: Study, jobs: Sequence[Job], failures: dict[str, str], source:
         },
         "file": str(study.path.resolve()),
         "overrides": [each if isinstance(each, str) else _as_text(each) for each in study.overrides],
-        "study": design.model_dump(mode="json", exclude={"reading"}, exclude_defaults=True, fallback=str),
+        "study": design.model_dump(mode="json", exclude={"finding", "reading"}, exclude_defaults=True, fallback=str),
         "config": common,
     }
     folder = study.path.resolve().parent

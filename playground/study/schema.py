@@ -1,4 +1,4 @@
-"""What a study file holds. All of it but `reading` is fixed before the runs."""
+"""What a study file holds. All of it but `finding` and `reading` is fixed before the runs."""
 
 import math
 import re
@@ -67,6 +67,8 @@ class Design(Section):
     claim: str | None = None
     planted: str | None = None
     limits: str | None = None
+    finding: str | None = None
+    """The outcome in plain words. `{0}` stands for the first effect and its interval, `{1}` for the second."""
     reading: str | None = None
     base: str | None = None
     budget: Overrides = Field(default={})

@@ -1,6 +1,7 @@
 """The studies that ship, their results, and the pages that are generated from them."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from playground.study.schema import Design
 
 ROOT = Path(__file__).parent.parent.parent
 FEWEST_SEEDS = {"smollm2": 3, "migration": 1}
-PROSE = {"question", "claim", "planted", "limits", "reading"}
+PROSE = {"question", "claim", "planted", "limits", "finding", "reading"}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/ablations/*.yaml")), ids=lambda path: path.stem)
@@ -27,6 +28,14 @@ def test_the_results_are_of_the_studies_as_they_stand():
         assert (ROOT / document.RESULTS / results["name"] / "plot.png").is_file()
 
 
+def test_every_study_has_a_finding_with_a_figure_and_no_config_key():
+    studies = {results["name"]: design for results, design in document.read_all(ROOT)}
+    assert set(studies) == {path.stem for path in ROOT.glob("experiments/ablations/*.yaml")}
+    assert set(document.HEADLINES.split()) <= set(studies)
+    for name, design in studies.items():
+        assert re.search(r"\{\d+}", design.finding or "") and not re.search("[`_]", design.finding), name
+
+
 def test_the_pages_are_current():
     cure = "Run `python -m playground.study.document`."
     readme = (ROOT / "README.md").read_text()
@@ -35,7 +44,7 @@ def test_the_pages_are_current():
     assert document.START in readme or not document.read_all(ROOT)
 
 
-def test_the_plots_and_pages_come_from_the_results_file_and_the_prose_from_the_study(lab):
+def test_the_plots_and_pages_come_from_the_results_file_and_the_prose_from_the_study(lab, monkeypatch):
     plot = {
         "curve": "loss",
         "x": ["tokens", "seconds"],
@@ -61,8 +70,10 @@ def test_the_plots_and_pages_come_from_the_results_file_and_the_prose_from_the_s
 
     results["effects"][0] |= {"mean": -0.25, "interval": [-0.375, -0.125]}
     (out / "results.json").write_text(json.dumps(results))
-    lab.study(**keys, claim="Fast | slow.", reading="Written later.")
+    lab.study(**keys, claim="Fast | slow.", finding="The fast rate changes the loss by {0}.", reading="Written later.")
+    monkeypatch.setattr(document, "HEADLINES", "rates")
     lab.write("README.md", f"Before\n{document.START}\nold\n{document.END}\nAfter\n")
-    row = r"#rates) | Fast \| slow. | `val_loss`: fast - slow | −0.25 (−0.38 to −0.12) | unclear |"
-    assert row in document.page(lab.path) and "**Reading.** Written later." in document.page(lab.path)
-    assert document.readme(lab.path).endswith(f"{row}\n{document.END}\nAfter\n")
+    assert r"| [rates](#rates) | Fast \| slow. | unclear |" in document.page(lab.path)
+    item = "- The fast rate changes the loss by −0.25 (−0.38 to −0.12). ([rates]({}#rates))"
+    assert item.format("") in document.page(lab.path) and "**Reading.** Written later." in document.page(lab.path)
+    assert document.readme(lab.path).endswith(f"{item.format('docs/results.md')}\n{document.END}\nAfter\n")
