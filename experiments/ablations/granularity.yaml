@@ -35,4 +35,8 @@ effects:
   - {of: high_rate_clip - high_rate_no_clip, measure: max.max_logit, expect: lower}
   - {of: high_rate_clip - high_rate_no_clip, expect: lower}
 
-plot: {curve: max_logit}
+plot:
+  curve: max_logit
+  series:
+    x_label: 'Blocks: 1 whole, 2 by expert, 3 by head too'
+    lines: {tuned rate: {1: whole, 2: per_expert, 3: per_head_and_expert}}
