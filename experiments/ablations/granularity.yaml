@@ -1,17 +1,19 @@
 question: Do per-head and per-expert blocks matter, and what does QK-clip do?
 claim: Orthogonalising each head and each expert apart gives a lower loss than taking whole matrices.
+finding: >-
+  Orthogonalising each head and each expert apart lowers the loss a little: {0} nats. At a rate that makes attention
+  logits explode, QK-clip changes it by {4}.
 reading: >-
-  Taking each expert apart gains about 0.01 nats. Taking each head apart as well shows no further gain, and the two
-  together cannot be told apart from whole matrices. At the high rate, QK-clip keeps the largest logit in the hundreds
-  where it would reach thousands, and the loss is lower. The clip acts after a step, so the next step's logits can pass
-  its threshold.
+  Heads and experts apart gain about 0.01 nats over whole matrices. Ten seeds cannot say how that divides between the
+  two. At the high rate, QK-clip keeps the largest logit under 200 or so where it would reach thousands, and the loss is
+  lower. The clip acts after a step, so the next step's logits can pass its threshold.
 planted: >-
   The last two arms have six times the tuned rate and no weight decay, so that attention logits explode within 200
   steps.
 limits: >-
-  Gate and up are apart in every arm. All three kinds of block use the rate that was tuned for per-head, per-expert blocks. Muon's step has the same RMS
-  for every shape, which is what lets them share it. The model has four heads and one layer of eight experts. It trains
-  in fp32, where a huge logit does less harm than in bf16.
+  Gate and up are apart in every arm. All three kinds of block use the rate that was tuned for per-head, per-expert
+  blocks, which may favour those. Muon's step has the same RMS for every shape, which is what lets them share it. The
+  model has four heads and one layer of eight experts. It trains in fp32, where a huge logit does less harm than in bf16.
 
 base: bases/text.yaml
 budget: {pretrain.lr: 2.4e-2}
