@@ -1,0 +1,83 @@
+question: Does RL teach the agent to use its tests?
+claim: >-
+  Where only a failing test can tell the answer, RL turns a rare habit of testing and repairing into the rule, and
+  raises pass@k as well as the mean.
+planted: >-
+  The prompt asks for one setting to be changed. In a third of RL's tasks that is all. In the others, one or two more
+  settings must follow, each to one of 900 values. No file holds these: the test computes them by modular
+  exponentiation, and its message names the first that is wrong. The tools are the built-in ones, and the tests really
+  run. After each write, a demonstration runs the tests one time in ten, and else finishes. It repairs what a failure
+  names, but its tasks never need a second repair. `seldom` is all that. `no_need` starts from the same model, and runs
+  RL only on tasks that need no repair. The demonstrations of `no_failure_shown` test as often, but only have tasks that
+  need no repair, so they never see a failure. All arms are scored on the same held-out tasks, of which half need one
+  repair and half need two.
+limits: >-
+  A repair only copies a name and a number from the message, and the model has 114,000 parameters. No reward is paid for
+  testing itself. pass@k comes from 32 samples of each of 16 tasks, so it says nothing of a larger k, at which the model
+  before RL might catch up. The rate was the best of 0.001, 0.002 and 0.004 for `seldom` on seed 100, and the controls
+  take it untuned. With longer RL or more exploration, `no_failure_shown` might yet find a repair.
+
+base: bases/testing.yaml
+budget: {rl.steps: 30, rl.groups: 6, rl.group_size: 8}
+seeds: [11, 12, 13, 14, 15]
+
+measure: repairs_after
+beside: [repairs_before, success_before, success, pass_32_before, pass_32_after, tests_before, tests_after]
+measures:
+  repairs_before: bases/testing_repairs.py:repair_rate(when='before_rl')
+  repairs_after: bases/testing_repairs.py:repair_rate(when='after_rl')
+  tests_before: bases/testing_repairs.py:testing_rate(when='before_rl')
+  tests_after: bases/testing_repairs.py:testing_rate(when='after_rl')
+  solved_untested: bases/testing_repairs.py:solved_untested
+  success_before: eval.before_rl.success
+  pass_32_before: eval.before_rl.pass_at_k.32.value
+  pass_32_after: eval.after_rl.pass_at_k.32.value
+  # pass@k on the tasks that need one repair, and on those that need two
+  one_1_before: eval.before_rl.families.one_repair.pass_at_k.1.value
+  one_4_before: eval.before_rl.families.one_repair.pass_at_k.4.value
+  one_32_before: eval.before_rl.families.one_repair.pass_at_k.32.value
+  one_1_after: eval.after_rl.families.one_repair.pass_at_k.1.value
+  one_4_after: eval.after_rl.families.one_repair.pass_at_k.4.value
+  one_32_after: eval.after_rl.families.one_repair.pass_at_k.32.value
+  two_1_before: eval.before_rl.families.two_repairs.pass_at_k.1.value
+  two_4_before: eval.before_rl.families.two_repairs.pass_at_k.4.value
+  two_32_before: eval.before_rl.families.two_repairs.pass_at_k.32.value
+  two_1_after: eval.after_rl.families.two_repairs.pass_at_k.1.value
+  two_4_after: eval.after_rl.families.two_repairs.pass_at_k.4.value
+  two_32_after: eval.after_rl.families.two_repairs.pass_at_k.32.value
+
+arms:
+  no_need: {curriculum.rl_levels: 1}
+  no_failure_shown: {generator: "bases/testing_settings.py:settings(tests=0.1, most_repairs=0)"}
+  seldom: {}
+
+effects:
+  - of: seldom.repairs_after - seldom.repairs_before
+    expect: higher
+    label: Episodes that test and then repair, after RL less before
+  - {of: seldom.success - seldom.success_before, measure: success, expect: higher}
+  - {of: seldom.pass_32_after - seldom.pass_32_before, measure: pass_32_after, expect: higher}
+  - of: seldom.one_32_after - seldom.one_32_before
+    measure: one_32_after
+    expect: higher
+    label: pass@32 where one repair is needed
+  - of: seldom.two_32_after - seldom.two_32_before
+    measure: two_32_after
+    expect: higher
+    label: pass@32 where two are needed, which no demonstration shows
+  - {of: seldom - no_need, expect: higher}
+  - {of: seldom - no_failure_shown, expect: higher}
+  - {of: no_need.tests_after - no_need.tests_before, measure: tests_after, expect: lower}
+
+plot:
+  series:
+    - x_label: k
+      y_label: pass@k of seldom, one repair needed
+      lines:
+        before RL: {1: seldom.one_1_before, 4: seldom.one_4_before, 32: seldom.one_32_before}
+        after RL: {1: seldom.one_1_after, 4: seldom.one_4_after, 32: seldom.one_32_after}
+    - x_label: k
+      y_label: pass@k of seldom, two repairs needed
+      lines:
+        before RL: {1: seldom.two_1_before, 4: seldom.two_4_before, 32: seldom.two_32_before}
+        after RL: {1: seldom.two_1_after, 4: seldom.two_4_after, 32: seldom.two_32_after}
