@@ -7,19 +7,22 @@ planted: >-
   settings must follow, each to one of 900 values. No file holds these: the test computes them by modular
   exponentiation, and its message names the first that is wrong. The tools are the built-in ones, and the tests really
   run. After each write, a demonstration runs the tests one time in ten, and else finishes. It repairs what a failure
-  names, but its tasks never need a second repair. `seldom` is all that. `no_need` starts from the same model, and runs
+  names, but its tasks never need a second repair. That is `seldom`. No reward is paid for testing itself. `no_need` starts from the same model, and runs
   RL only on tasks that need no repair. The demonstrations of `no_failure_shown` test as often, but only have tasks that
   need no repair, so they never see a failure. All arms are scored on the same held-out tasks, of which half need one
   repair and half need two.
 limits: >-
-  A repair only copies a name and a number from the message, and the model has 114,000 parameters. No reward is paid for
-  testing itself. pass@k comes from 32 samples of each of 16 tasks, so it says nothing of a larger k, at which the model
-  before RL might catch up. The rate was the best of 0.001, 0.002 and 0.004 for `seldom` on seed 100, and the controls
-  take it untuned. With longer RL or more exploration, `no_failure_shown` might yet find a repair.
+  A repair only copies a name and a number from a message that is worded like the prompt, and the model has 114,000
+  parameters. pass@k comes from 32 samples of each of 16 tasks, so it says nothing of a larger k, at which the model
+  before RL might catch up. The rate was the better of 0.001 and 0.004 for `seldom` on seed 100, and the controls take
+  it untuned. This is the second design. The first had another prompt and a shorter warm start, and was stopped after
+  `seldom` had run on seeds 11 and 12. On seed 12, 99% of the episodes came to test and repair. On seed 11 the warm start
+  never learnt to copy the number, and RL then removed testing altogether. The present warm start learnt that on all of
+  seeds 100 to 104, and is reported on fresh seeds.
 
 base: bases/testing.yaml
 budget: {rl.steps: 30, rl.groups: 6, rl.group_size: 8}
-seeds: [11, 12, 13, 14, 15]
+seeds: [21, 22, 23, 24, 25]
 
 measure: repairs_after
 beside: [repairs_before, success_before, success, pass_32_before, pass_32_after, tests_before, tests_after]

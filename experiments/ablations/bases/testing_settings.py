@@ -1,4 +1,4 @@
-"""Change one setting, and keep the tests passing. Up to two other settings must then change too.
+"""Change one setting, as the prompt says. For the tests to pass, up to two others must then change too.
 
 The prompt does not say which, and no file holds their new values. The test works each one out by modular
 exponentiation, and its message names the first that is wrong. So each repair takes a run of the tests.
@@ -62,7 +62,7 @@ def make_task(seed: int, repairs: int) -> Task:
     )
     return Task(
         id=f"{repairs}-{seed}",
-        prompt=f"Set {asked} to {value}.",
+        prompt=f"{asked} should be {value}",
         files={f"{name}.py": "VALUE = 0\n" for name in sorted(names)} | {"test_settings.py": test},
         tests={"test_settings.py": test},
         solution={f"{name}.py": f"VALUE = {number}\n" for name, number in wanted.items()},
