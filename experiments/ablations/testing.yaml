@@ -1,7 +1,12 @@
 question: Does RL teach the agent to use its tests?
-claim: >-
-  Where only a failing test can tell the answer, RL turns a rare habit of testing and repairing into the rule, and
-  raises pass@k as well as the mean.
+claim: Where only a failing test can tell the answer, RL turns a rare habit of testing and repairing into the rule.
+reading: >-
+  Testing and repairing become the rule on every seed, and mean success rises, by an amount that varies widely between
+  seeds. We expected pass@32 to rise too, and over all tasks that is unclear. Where one repair is needed, 32 tries were
+  already enough before RL, and on one seed RL lowered pass@32. Where two are needed, which no demonstration shows, it
+  rises on four seeds of five. In both controls RL all but removes testing: where the tasks do not need it, and where
+  the model has never seen a repair. So RL strengthens and chains a repair that was shown, and did not invent one. No
+  held-out episode was solved without a run of the tests.
 planted: >-
   The prompt asks for one setting to be changed. In a third of RL's tasks that is all. In the others, one or two more
   settings must follow, each to one of 900 values. No file holds these: the test computes them by modular
@@ -74,6 +79,12 @@ effects:
 
 plot:
   series:
+    - x_label: Steps of RL
+      y_label: Share of episodes that test and then repair
+      lines:
+        seldom: {0: seldom.repairs_before, 30: seldom}
+        no_need: {0: no_need.repairs_before, 30: no_need}
+        no_failure_shown: {0: no_failure_shown.repairs_before, 30: no_failure_shown}
     - x_label: k
       y_label: pass@k of seldom, one repair needed
       lines:
