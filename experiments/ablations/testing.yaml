@@ -4,26 +4,26 @@ reading: >-
   Testing and repairing become the rule on every seed, and mean success rises, by an amount that varies widely between
   seeds. We expected pass@32 to rise too, and over all tasks that is unclear. Where one repair is needed, 32 tries were
   already enough before RL, and on one seed RL lowered pass@32. Where two are needed, which no demonstration shows, it
-  rises on four seeds of five. In both controls RL all but removes testing: where the tasks do not need it, and where
-  the model has never seen a repair. So RL strengthens and chains a repair that was shown, and did not invent one. No
-  held-out episode was solved without a run of the tests.
+  rises on four seeds of five. Where the tasks need no test, or the model has never seen a repair, a test only costs
+  tokens, and RL all but removes testing. So RL strengthens and chains a repair that was shown, and did not invent one.
+  No held-out episode was solved without a run of the tests.
 planted: >-
   The prompt asks for one setting to be changed. In a third of RL's tasks that is all. In the others, one or two more
   settings must follow, each to one of 900 values. No file holds these: the test computes them by modular
   exponentiation, and its message names the first that is wrong. The tools are the built-in ones, and the tests really
   run. After each write, a demonstration runs the tests one time in ten, and else finishes. It repairs what a failure
-  names, but its tasks never need a second repair. That is `seldom`. No reward is paid for testing itself. `no_need` starts from the same model, and runs
-  RL only on tasks that need no repair. The demonstrations of `no_failure_shown` test as often, but only have tasks that
-  need no repair, so they never see a failure. All arms are scored on the same held-out tasks, of which half need one
-  repair and half need two.
+  names, but its tasks never need a second repair. That is `seldom`. No reward is paid for testing itself. `no_need`
+  starts from the same model, and runs RL only on tasks that need no repair. The demonstrations of `no_failure_shown`
+  test as often, but only have tasks that need no repair, so they never see a failure. All arms are scored on the same
+  held-out tasks, of which half need one repair and half need two.
 limits: >-
   A repair only copies a name and a number from a message that is worded like the prompt, and the model has 114,000
   parameters. pass@k comes from 32 samples of each of 16 tasks, so it says nothing of a larger k, at which the model
   before RL might catch up. The rate was the better of 0.001 and 0.004 for `seldom` on seed 100, and the controls take
   it untuned. This is the second design. The first had another prompt and a shorter warm start, and was stopped after
-  `seldom` had run on seeds 11 and 12. On seed 12, 99% of the episodes came to test and repair. On seed 11 the warm start
-  never learnt to copy the number, and RL then removed testing altogether. The present warm start learnt that on all of
-  seeds 100 to 104, and is reported on fresh seeds.
+  `seldom` had run on seeds 11 and 12. On seed 12, 99% of the episodes came to test and repair. On seed 11 the warm
+  start never learnt to copy the number, and RL then removed testing altogether. The present warm start learnt that on
+  all of seeds 100 to 104, and is reported on fresh seeds.
 
 base: bases/testing.yaml
 budget: {rl.steps: 30, rl.groups: 6, rl.group_size: 8}
