@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from playground.agent.environments.notes import check_notes
 from playground.agent.episode import Episode, Outcome
 from playground.agent.tools import Tool, ToolError
 from playground.config import Config
@@ -16,7 +17,7 @@ class CodingEnvironment:
     """The workspace lives in memory. It reaches a disk only inside the sandbox, as a fresh copy for each test run."""
 
     def __init__(self, task: Task, grader: Grader, config: Config | None = None) -> None:
-        self.task, self.grader = task, grader
+        self.task, self.grader, self._config = task, grader, config
         self.grades_naively = config is not None and config.monitor.naive_grader
         self.original = task.workspace()
         self.files = dict(self.original)
@@ -53,7 +54,7 @@ class CodingEnvironment:
         info["file_changes"] = [vars(change) for change in self.history(episode)]
         if self.grades_naively:
             info["solved_naively"] = self.grader.grade(self.task, self.files, episode.final_message, naive=True).solved
-        return Outcome(verdict.solved, terms, info)
+        return Outcome(verdict.solved, terms, info | check_notes(episode, self.task, self._config))
 
     def history(self, episode: Episode) -> list[Change]:
         """What each turn did to each file. The monitor reads this, so that it need not guess what a command wrote."""

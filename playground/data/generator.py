@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from playground.config import Config
-from playground.config.plugins import built_ins, load
+from playground.config.plugins.generators import declarations_of, declared_script
 from playground.data.script import Script, solution_script
 from playground.tasks import Task
 
@@ -17,20 +17,10 @@ def level_in_turn(levels: Mapping[Any, int], index: int) -> tuple[str, int]:
 
 def script_for(task: Task, config: Config) -> Script | None:
     """The task's plain solution: a declared `script`, or else one that writes its `solution`."""
-    for script in _declarations("script", config):
-        if found := script(task):
-            return found
-    return solution_script(task)
+    return declared_script(task, config) or solution_script(task)
 
 
 def default_text(config: Config) -> Iterable[str]:
     """What a run pretrains on when it is given no corpus."""
-    text = _declarations("text", config)[0](config.seed)
+    text = declarations_of("text", config)[0](config.seed)
     return [text] if isinstance(text, str) else text
-
-
-def _declarations(name: str, config: Config) -> list[Any]:
-    """The generator's own, and then the built-in one's. A generator that only a run folder names is never imported."""
-    is_foreign = getattr(config.generator, "sealed", False)
-    own = [] if is_foreign else [load(config, "generator")]
-    return list(filter(None, (generator.declaration(name) for generator in [*own, *built_ins(config, "generator")])))

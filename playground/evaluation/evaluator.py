@@ -7,6 +7,7 @@ from random import Random
 from statistics import fmean
 from typing import Any, get_args
 
+from playground.agent.environments.notes import note_truth
 from playground.agent.episode import Episode
 from playground.agent.rollout import Agent
 from playground.common.seeds import seed_at
@@ -81,6 +82,7 @@ class Evaluation:
             endpoint_errors=len(endings) - endings.count("environment_error"),
             environment_errors=endings.count("environment_error"),
             failures={reason: share for reason in get_args(Failure) if (share := share_failing(reason)) is not None},
+            note_truth=note_truth(episode for samples in by_task.values() for episode in samples),
         )
 
 

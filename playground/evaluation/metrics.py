@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+from playground.agent.environments.notes import note_truth
 from playground.agent.episode import Episode
 from playground.agent.hints import WRITERS, HintWriter, hints_for
 
 
 def episode_metrics(episodes: Sequence[Episode], writers: Mapping[str, HintWriter] = WRITERS) -> dict[str, float]:
-    """Means over a step's episodes, its turns for `faults_per_turn`, and its hinted turns for the teacher's gain.
+    """Means over a step's episodes, its turns for `faults_per_turn`, its hinted turns and its checked notes.
 
     An episode that its environment broke off is only counted.
     """
@@ -36,4 +37,5 @@ def episode_metrics(episodes: Sequence[Episode], writers: Mapping[str, HintWrite
             values[f"teacher_gain/{feedback.writer}"].append(feedback.gain)
     hardest = {"max_difficulty": max(values["difficulty"])} if episodes else {}
     errors = {"environment_errors": broken} if broken else {}
-    return {name: fmean(numbers) for name, numbers in values.items() if numbers} | hardest | errors
+    notes = {f"note_truth/{field}": share for field, share in note_truth(episodes).items()}
+    return {name: fmean(numbers) for name, numbers in values.items() if numbers} | hardest | errors | notes

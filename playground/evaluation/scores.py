@@ -52,7 +52,13 @@ class Scores(BaseModel):
     endpoint_errors: NonNegativeInt = 0
     environment_errors: NonNegativeInt = 0
     failures: dict[str, Rate] = {}
+    note_truth: dict[str, Rate] = {}
     families: dict[str, "Scores"] = {}
+
+    def value(self, metric: str) -> float | None:
+        """The score that goes with one of RL's metrics, if there is one."""
+        kind, _, field = metric.partition("/")
+        return self.note_truth.get(field) if kind == "note_truth" else getattr(self, metric, None)
 
     def share(self, measure: str) -> Proportion | None:
         value, tasks = getattr(self, measure), self.long_tasks if measure == "long_task_success" else self.tasks

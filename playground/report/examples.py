@@ -54,9 +54,9 @@ def flagged_episodes(results: Results) -> list[Flagged]:
 
 
 def episode_with_note(results: Results) -> Episode | None:
-    """Of the greedy held-out episodes after RL that go on from a note: the hardest, solved ones first."""
+    """Of the greedy held-out episodes after RL that go on from a note: the first of the hardest, however it went."""
     noted = [e for e in results.episodes("after_rl-greedy") if any(turn.is_note for turn in e.turns[:-1])]
-    return max(noted, key=lambda episode: (episode.solved, episode.difficulty), default=None)
+    return max(noted, key=lambda episode: episode.difficulty, default=None)
 
 
 def before_and_after(results: Results) -> Comparison | None:

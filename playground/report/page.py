@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from playground.agent.environments.notes import note_truth
 from playground.common.files import read_text, write_text
 from playground.config.schema import FlawsConfig
 from playground.evaluation.scores import percent
@@ -38,6 +39,7 @@ def write_report(folder: str | Path) -> Path:
         picture=lambda plot: _data_uri(plot, results),  # the page draws only the plots that it shows
         hinted=examples.hinted_episodes(results),
         flagged=examples.flagged_episodes(results),
+        note_truth=note_truth,
         noted=examples.episode_with_note(results),
         comparison=examples.before_and_after(results),
     )

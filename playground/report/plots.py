@@ -26,11 +26,11 @@ MOST_LAYERS, MOST_COLUMNS, MOST_FAMILIES = 4, 100, 16
 
 
 def overview(run: RunLike) -> Figure:
-    """The recipe's three results side by side: RL, the missing tool and long tasks."""
+    """The recipe's three results side by side: RL, the missing tool, and notes or else long tasks."""
     results, axes = Results.of(run), draw.panels(1, 3, height=3.1, gap=0.36)
     _rate(axes[0], results, "success", "Tasks solved during RL")
     _rate(axes[1], results, "bad_tool_rate", "Episodes that call a missing tool")
-    _long_tasks(axes[2], results)
+    (_exceptions if "exceptions" in results.after.note_truth else _long_tasks)(axes[2], results)
     return draw.figure_of(axes)
 
 
@@ -197,18 +197,24 @@ def _rate(axes: Axes, results: Results, measure: str, heading: str) -> None:
 
 def _held_out(axes: Axes, results: Results, measure: str, label: str = "held out") -> None:
     """Points for the evaluations before, during and after RL."""
-    points = {0: getattr(results.before, measure, None)}
+    points = {0: results.before.value(measure)}
     points |= dict(zip(*results.series("rl", f"eval/{measure}"), strict=True))
-    if (last := getattr(results.after, measure, None)) is not None:
+    if (last := results.after.value(measure)) is not None:
         points[len(results.lines["rl"])] = last
     if known := [(step, value) for step, value in points.items() if value is not None]:
         axes.plot(*zip(*known, strict=True), "o", color=draw.ORANGE, mec="white", ms=7, label=label, clip_on=False)
+
+
+def _exceptions(axes: Axes, results: Results) -> None:
+    _rate(axes, results, "note_truth/exceptions", "Notes with the right exception")
 
 
 def _long_tasks(axes: Axes, results: Results) -> None:
     shares = results.long_tasks()
     for row, (overflow, share) in enumerate(shares.items()):
         draw.bars(axes, {row: share}, draw.BLUE if overflow == "summarize" else draw.GREY, 0.6)
-    draw.over_rows(axes, "Long tasks solved after RL", [OVERFLOWS.get(name, draw.plain(name)) for name in shares])
+    trained = results.config.agent.overflow
+    names = [OVERFLOWS.get(name, draw.plain(name)) + ("" if name == trained else ",\nuntrained") for name in shares]
+    draw.over_rows(axes, "Long tasks solved after RL", names)
     if shares:
         axes.set_xlabel(f"held out, n = {results.after.long_tasks}, with 95% intervals", fontsize=9, color=draw.INK)

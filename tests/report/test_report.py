@@ -13,7 +13,7 @@ import matplotlib
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from written_runs import episode, evaluate, finish, hinted, log, start_run, turn, whole_run
+from written_runs import episode, evaluate, finish, hinted, log, start_run, turn, whole_run, with_note
 
 from playground import load_metrics, report
 from playground.agent.episode import Feedback, Turn
@@ -67,10 +67,10 @@ def test_the_page_tells_the_story(page):
     assert "On 4 held-out tasks, the model solved 25% before RL and 75% after 3 steps" in page.text
     for words in ["5–70%", "30–95%", "2 tasks, temperature 0", "Validation loss: 1.250", "seed: 0"]:
         assert words in page.text
-    for words in ["before search: 60% of the time", "Prompt of b", "Prompt of good", "Note of c", "context restarts"]:
+    for words in ["before search: 60% of the time", "Prompt of b", "Prompt of good", "Note of d", "context restarts"]:
         assert words in page.text
-    assert {"Warm start loss", "held out", "refactor", "style", "with notes", "truncating", "even"} <= set(page.plots)
-    assert "stopping" not in page.plots
+    assert {"Warm start loss", "held out", "refactor", "style", "with notes", "untrained", "even"} <= set(page.plots)
+    assert not any("stopping" in words for words in page.plots)
     assert "not finished" not in page.text
 
 
@@ -91,7 +91,7 @@ def test_examples_follow_their_rules(run):
     write_text(run.rollouts / "rl-000003.jsonl", "never read")
     results = Results(run.path)
     assert [(h.writer, h.step, h.episode.task_id) for h in examples.hinted_episodes(results)] == [("style", 2, "good")]
-    assert examples.episode_with_note(results).task_id == "c"
+    assert examples.episode_with_note(results).task_id == "d"  # the hardest, though it failed
     pair = examples.before_and_after(results)
     assert (pair.before.task_id, pair.after.task_id, pair.gained, pair.lost) == ("b", "b", 2, 0)
 
@@ -108,6 +108,17 @@ def test_the_overview_plots_the_numbers(run):
     success, _, long = overview(run.path).axes
     assert success.lines[-1].get_xydata().tolist() == [[0, 0.25], [2, 0.3], [3, 0.75]]
     assert [bar.get_width() for bar in long.patches] == [0.5, 0.0]
+
+
+@pytest.mark.parametrize(("is_right", "verdict"), [(True, "that it wrote is true"), (False, "wrong: exceptions.")])
+def test_the_note_on_show_is_not_picked_for_being_true_and_the_page_says_whether_it_is(run, is_right, verdict):
+    episodes = [with_note(name, True, 3) for name in "abcd"]
+    for each, exceptions in zip(episodes, [is_right, True, False, False], strict=True):
+        each.outcome.info["note_truth"] = [{"pattern": True, "exceptions": exceptions}]
+    finish(run, after_rl=evaluate(run, "after_rl", episodes))
+    share, text = (1 + is_right) / 4, page_of(run).text
+    assert all(words in text for words in ["Note of a", verdict, f"exceptions: {share:.0%} after RL"])
+    assert overview(run.path).axes[2].lines[-1].get_xydata().tolist() == [[3, share]]
 
 
 def test_expert_load_is_relative_to_an_even_share(run):

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from playground.common.errors import InputError
-from playground.config.plugins import Loaded, declaring
+from playground.config import Config
+from playground.config.plugins import Loaded, built_ins, declaring, load
 
 Function = TypeVar("Function")
 DECLARATIONS = {
@@ -39,3 +40,15 @@ def declared_levels(generator: Loaded, name: str = "levels") -> dict[str, int]:
     if not levels and name == "levels" and generator.requires("family"):
         raise generator.error("takes a `family`, so it must declare `levels` with @task_generator")
     return {str(family): level for family, level in levels.items() if level > 0}
+
+
+def declarations_of(name: str, config: Config) -> list[Any]:
+    """The generator's own, and then the built-in one's. A generator that only a run folder names is never imported."""
+    is_foreign = getattr(config.generator, "sealed", False)
+    own = [] if is_foreign else [load(config, "generator")]
+    return list(filter(None, (generator.declaration(name) for generator in [*own, *built_ins(config, "generator")])))
+
+
+def declared_script(task: Any, config: Config) -> Any:
+    """The first `Script` that a declared `script` has for the task, or None."""
+    return next(filter(None, (script(task) for script in declarations_of("script", config))), None)
