@@ -17,7 +17,7 @@ model:
 optimizer: {momentum: 0.8, coefficients: polar_express, qk_clip: 100}
 
 pretrain: {steps: 40, lr: 8e-3, sequences: 16, sequence_length: 128}
-warm_start: {steps: 1000, lr: 8e-3, episodes: 13, lessons: 0.25}
+warm_start: {steps: 1100, lr: 8e-3, episodes: 13, lessons: 0.25}
 rl: {steps: 36, lr: 1e-3, groups: 15, group_size: 4}
 
 feedback: {weight: 0.05, writers: [missing_tool, style, communication]}

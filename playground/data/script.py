@@ -25,15 +25,14 @@ class Script:
     steps: list[Step]
     pattern: str = ""
     exceptions: list[str] = field(default_factory=list)
+    items: list[str] = field(default_factory=list, kw_only=True)
+    """If given, all of these that are not done count as remaining, even the exceptions."""
 
     def note(self, taken: int) -> str:
         """The note that is true once `taken` steps are done."""
-        fields = {
-            "done": [step.item for step in self.steps[:taken]],
-            "remaining": [step.item for step in self.steps[taken:]],
-            "pattern": [self.pattern],
-            "exceptions": self.exceptions,
-        }
+        done = [step.item for step in self.steps[:taken]]
+        left = [item for item in self.items if item not in done] or [step.item for step in self.steps[taken:]]
+        fields = {"done": done, "remaining": left, "pattern": [self.pattern], "exceptions": self.exceptions}
         return json.dumps({name: ", ".join(filter(None, items)) for name, items in fields.items()})
 
     def policy(self, chat: Chat) -> Policy:

@@ -24,8 +24,7 @@ SYNONYMS = {
 
 def draw_lesson(episode: Episode, rng: Random) -> Hint | None:
     """A hint whose `better` turn is the one to teach."""
-    direct = list(_direct_lessons(episode))
-    if direct and rng.random() < 0.3:
+    if (direct := list(_direct_lessons(episode))) and rng.random() < 0.3:
         return rng.choice(direct)
     lessons = list(_tool_lessons(episode, rng))
     cheapness = [1 / (1 + lesson.turn) for lesson in lessons]  # a lesson ends at its turn

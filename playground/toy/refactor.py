@@ -1,7 +1,7 @@
 """Multi-file refactoring, after Cursor's example: move `fetch()` calls to a client, and leave streaming ones alone.
 
 Level n has n files to move. The solver searches for them once. In a long task that result leaves the context before the
-last edit, and its note has to carry the rest.
+last edit, and its note has to carry the rest. Only its `exceptions` tell the streaming call from the others then.
 """
 
 from random import Random
@@ -48,12 +48,11 @@ def generate(rng: Random, level: int) -> dict[str, Any]:
 
 
 def solve(facts: dict[str, Any], rng: Random, careless: bool) -> Script:
-    """The careless solver takes a streaming call for an ordinary one."""
-    pattern = f"{facts['client']}.get"
-    exceptions = [] if careless else facts["streaming"]
+    """The careless solver edits the streaming call too."""
+    pattern, search = f"{facts['client']}.get", Step(tool_call("search", text="net.fetch"))
     edits = [
         Step(tool_call("edit", path=f"{module}.py", old="fetch", new=pattern), module)
         for module in facts["modules"]
-        if module not in exceptions
+        if careless or module not in facts["streaming"]
     ]
-    return Script([Step(tool_call("search", text="net.fetch")), *edits], pattern, exceptions)
+    return Script([search, *edits], pattern, facts["streaming"], items=facts["modules"])

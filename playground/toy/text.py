@@ -9,6 +9,7 @@ from playground.agent.summarization import TERSE_WORDING
 from playground.agent.window import CUT_MARK
 from playground.common.seeds import seed_at
 from playground.config.schema import Config, FlawsConfig, ToyConfig
+from playground.data.script import Script
 from playground.tasks import Grader
 from playground.toy.lessons import draw_lesson
 from playground.toy.solver import demonstration_script
@@ -30,7 +31,10 @@ def transcripts(seed: int, grader: Grader, episodes: int = 400) -> Iterator[str]
         task = training_task(ToyConfig().levels, rng.getrandbits(63))
         script = demonstration_script(task, FlawsConfig(), rng)
         episode = agent.play(task, script.policy(agent.chat), score=False)
-        yield from (task.prompt, CUT_MARK, TERSE_WORDING.request, script.note(rng.randrange(len(script.steps))))
+        # A note in its plain form: any change to this text renumbers the tokens, and so changes every seeded run.
+        spared = [name for name in script.exceptions if all(step.item != name for step in script.steps)]
+        note = Script(script.steps, script.pattern, spared).note(rng.randrange(len(script.steps)))
+        yield from (task.prompt, CUT_MARK, TERSE_WORDING.request, note)
         if lesson := draw_lesson(episode, rng):
             yield lesson.text
         for turn in episode.turns:
