@@ -1,5 +1,10 @@
 question: Must the draft head keep learning?
 claim: Where RL moves the policy, a draft head that goes on learning gives more tokens a pass than a frozen one.
+reading: >-
+  Not here. RL changes what the agent does in most episodes, yet a frozen head cannot be told apart from a trained one,
+  and the interval allows the trained one at most 2% more. Both stay far ahead of lookup. Both give a little less after
+  RL than before it, so that fall is no sign of a stale head. RL changed which calls are made, and each kind of call was
+  in the warm start. A policy that learns to write new text may need more of its head.
 planted: >-
   The model, tasks and RL of `testing`, with a head that is trained two tokens ahead through the warm start. In `frozen`
   and `trained`, RL turns an agent that seldom tests into one that tests and repairs. In the `still` arms, RL has only
@@ -7,10 +12,12 @@ planted: >-
   are tokens a pass on 64 held-out tasks, at temperature 1 and with up to 4 guesses. The `lookup` measures play the same
   episodes without the head. RL's own rollouts do not draft, so a frozen and a trained head serve the very same policy.
 limits: >-
-  A turn has 3 or 13 tokens and is very predictable. RL changes the mix of turns, which changes tokens a pass by itself,
-  so only the differences between heads isolate what a head has learnt. RL is 30 steps, and a longer one may leave a frozen
-  head further behind. The head's depth and the number of guesses were not tuned, and it learns at the policy's rate.
-  Tokens a pass are not speed, which [drafting.md](drafting.md#speed) measures.
+  A turn has 3 or 13 tokens and is very predictable, so a head has little room. Before RL it is near the 16 tokens in 6
+  passes that a faultless head would give on a write and a finish. RL brings more short turns, which changes tokens a
+  pass by itself. It lasts 30 steps, and a longer one may leave a frozen head behind. The head's depth and the number of
+  guesses were not tuned, and it learns at the policy's rate. The one trial, on seed 101 with the first design of
+  `testing` and its shorter warm start, favoured the trained head by 0.12. Tokens a pass are not speed, which
+  [drafting.md](drafting.md#speed) measures.
 
 base: bases/testing.yaml
 budget: {rl.steps: 30, model.draft_layers: 1, draft.depth: 2, eval.count: 64, eval.samples: 1, eval.before_rl: true}
