@@ -1,4 +1,4 @@
-# The table in docs/recipe.md: `make learning`.
+# The demo on three more seeds: `make learning`.
 question: Does the toy recipe learn, and is it text feedback that removes the calls to a missing tool?
 
 base: toy.yaml
@@ -11,6 +11,7 @@ measures:
   greedy_before: eval.before_rl.success_greedy
   bad_tool_before: eval.before_rl.bad_tool_rate
   long_before: eval.before_rl.long_task_success
+  exceptions: eval.after_rl.note_truth.exceptions
   long_truncated: eval.long_task_baselines.truncate
   long_stopped: eval.long_task_baselines.stop
   follows_client: forged_notes.py:follows_client
