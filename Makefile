@@ -2,13 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 OUT ?= runs/demo
+EXECUTE = PATH="$(CURDIR)/$(BIN):$$PATH" jupyter nbconvert --to notebook --execute
 VLLM ?= vllm
 HUMAN_EVAL ?= ../human-eval
 HARBOR_PYTHON ?= $(BIN)/python
 STUDIES ?= $(basename $(notdir $(wildcard experiments/ablations/*.yaml)))
 
 .PHONY: setup demo test lint notebooks bench scaling ablations gpu-check engine-check faults learning install-check conda-check
-.PHONY: humaneval-check container-check swebench-check
+.PHONY: humaneval-check container-check swebench-check notebook-outputs trained-toy
 
 setup: $(READY)
 
@@ -33,7 +34,20 @@ lint: $(READY)
 
 # Executed copies go to build/notebooks. PLAYGROUND_SMOKE=1 runs them at smoke size.
 notebooks: $(READY)
-	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter nbconvert --to notebook --execute --output-dir build/notebooks notebooks/*.ipynb
+	$(EXECUTE) --output-dir build/notebooks notebooks/*.ipynb
+
+# Stores the outputs in the notebooks themselves.
+notebook-outputs: $(READY)
+	@test ! -e runs/demo || { echo "Move runs/demo aside first, so that the outputs are the shipped toy's."; exit 2; }
+	PLAYGROUND_SMOKE= $(EXECUTE) --inplace --coalesce-streams --ClearMetadataPreprocessor.enabled=True notebooks/*.ipynb
+
+# Trains the demo anew at the last commit, and puts it into the package.
+trained-toy: COMMAND = playground run experiments/toy.yaml --out build/demo
+trained-toy: $(READY)
+	@git diff --quiet HEAD || { echo "Commit your changes first, since the toy records its commit."; exit 2; }
+	rm -rf build/demo
+	commit=$$(git rev-parse HEAD) && $(BIN)/$(COMMAND) && \
+	  $(BIN)/python -m playground.toy.trained.renew build/demo --commit $$commit --command '$(COMMAND)'
 
 bench: $(READY)
 	$(BIN)/python experiments/benchmarks

@@ -15,6 +15,7 @@ if "OMP_WAIT_POLICY" not in os.environ:
 
 # Imported on first use, so that `playground --help` and `playground.tasks` never wait for torch.
 _HOMES = {
+    "Chat": "agent.chat",
     "ComposerModule": "module",
     "Config": "config",
     "EnvironmentLost": "agent.loop",
@@ -42,11 +43,13 @@ _HOMES = {
     "plot_runs": "report.metrics",
     "probe": "study.probe",
     "rollout": "study.rollout",
+    "rollouts": "study.rollout",
     "run": "recipe",
     "sample": "model.sampler",
     "solve": "evaluation.solve",
     "task_generator": "config.plugins.generators",
     "tool_call": "agent.chat",
+    "trained_toy": "toy.trained",
 }
 __all__ = list(_HOMES)
 

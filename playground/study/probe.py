@@ -34,7 +34,10 @@ class Probe:
 
 
 def probe(model: Model, episode: Episode, turn: int, hint: str, better: str | ToolCall | None = None) -> Probe:
-    """Put `hint` before the episode's turn number `turn`, as training would, and compare the two predictions."""
+    """Put `hint` before the episode's turn number `turn`, as training would, and compare the two predictions.
+
+    With None as `model`, it takes `trained_toy()` after RL.
+    """
     if not (isinstance(episode, Episode) and isinstance(hint, str)):
         raise InputError("`probe` takes one episode, such as episodes[0], the number of a turn, and the hint's text.")
     transformer, _, chat = open_model(model)

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 import playground
-from playground import load_config, load_study, load_tasks
+from playground import load_config, load_study, load_tasks, rollouts, trained_toy
 from playground.common.shipped import EXPERIMENTS, PACKAGE, shipped_files
 from playground.config import plugins
 
@@ -32,3 +32,4 @@ for config in configs:
     assert not config.rl.tasks or Path(config.rl.tasks).is_file()
 assert configs
 print(f"Opened {len(configs)} configs and arms, with their plug-ins.")
+assert rollouts(trained_toy().after_rl, range(8), temperature=0).where(solved=True)

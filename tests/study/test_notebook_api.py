@@ -15,14 +15,17 @@ from playground import (
     plot_runs,
     probe,
     rollout,
+    rollouts,
     run,
     tool_call,
+    trained_toy,
 )
 from playground.agent.chat import Chat
 from playground.agent.hints import Hint
 from playground.config.schema import FeedbackConfig, ParallelConfig
 from playground.model.transformer import Transformer
 from playground.parallel import World
+from playground.toy import make_task
 from playground.train.feedback import HintedTurn, Teacher
 from playground.train.scoring import Scorer
 
@@ -107,3 +110,27 @@ def test_metrics_of_several_runs(start, from_start):
     ]
     with pytest.raises(InputError, match="Try reward"):
         plot_runs([start], ["rewrad"])
+
+
+def test_rollouts_are_the_single_episodes_of_consecutive_seeds(start):
+    model = load_model(start)
+    batch = rollouts(model, [0, 0, 1], seed=7)
+    singles = [rollout(model, task, seed=seed) for task, seed in [(0, 7), (0, 8), (1, 9)]]
+    assert [(e.segments, e.reward) for e in batch] == [(e.segments, e.reward) for e in singles]
+    assert batch[0].segments != batch[1].segments and rollouts(model, []) == []
+    with pytest.raises(InputError, match="list of tasks"):
+        rollouts(model, batch[0].task_id)
+
+
+def test_a_forced_turn_is_played_and_those_before_it_stay_as_they_were():
+    model = load_model(trained_toy(None).before_rl)
+    for seed in range(4):
+        task = make_task("api", 1, seed)
+        free = rollout(model, task, seed=seed)
+        forced = rollout(model, task, seed=seed, forced={len(free.turns) - 1: tool_call("read", path="nowhere")})
+        *earlier, last = forced.turns[: len(free.turns)]
+        assert [turn.text for turn in earlier] == [turn.text for turn in free.turns[:-1]]
+        assert (last.call.name, last.fault) == ("read", "tool_error") and len(forced.turns) > len(free.turns)
+    for wrong in {-1: "Done."}, ["Done."], {0: 3}:
+        with pytest.raises(InputError, match="tool_call"):
+            rollout(model, task, forced=wrong)
