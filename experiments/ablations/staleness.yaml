@@ -1,17 +1,28 @@
 question: How stale may rollouts be?
 claim: Stale rollouts teach less than fresh ones, and the importance correction with router replay wins some of that back.
+finding: >-
+  Rollouts that are two steps old change the reward by {1}, and eight steps old by {3}. At eight, the importance
+  correction is worth {6}, and replaying the experts' routes does not help: {7}.
+reading: >-
+  With the correction and the replay, staleness 2 or 4 has no cost that six seeds can see, though a small one is not
+  ruled out. Staleness 8 has one. Without them learning is already slower at 2, and far slower at 8. There the gain is
+  the correction's: the replay restores almost a quarter of the routes, and yet the arm without it did slightly better.
+  Half the rate also repairs most of the harm of having neither, and at that rate the two switches add much less.
 planted: >-
   The task is to sort four digits, and the reward is the share of them in the right place. The warm start only shuffles
-  them, which earns about a quarter. Both layers have 2 of 8 routed experts. An arm's number is its staleness. `both` has the
-  correction and the replay, as by default, `uncorrected` and `unreplayed` each lack one, and `neither` lacks both.
+  them, which earns about a quarter. Both layers have 2 of 8 routed experts. An arm's number is its staleness. `both`
+  has the correction and the replay, as by default, `uncorrected` and `unreplayed` each lack one, and `neither` lacks
+  both.
 limits: >-
-  RL ends after 60 steps of 32 episodes, long before the task is mastered, so this measures the speed of learning at equal
-  steps. It leaves out the time that playing ahead saves. Here the policy moves far in one step, and `logprob_gap` says how
-  far: compare runs by that, and not by steps. Every batch is exactly as old as it may be, apart from the first few, where an
-  outside engine's are mostly younger. With one update a step the clip never acts, so `uncorrected` is plain REINFORCE. The
-  rate is the best of three for fresh rollouts, on seeds 100 and 101. The `slow` arms halve it, which at staleness 8 was
-  the best of four for `both`, and tied for the best of three for `neither`. The other arms and the correction's cap were
-  not tuned. Changed routes are counted only where they are replayed.
+  RL ends after 60 steps of 32 episodes, long before the task is mastered, so this measures the speed of learning at
+  equal steps. It leaves out the time that playing ahead saves. Here the policy moves far in one step, and `logprob_gap`
+  says how far: compare runs by that, and not by steps. Every batch is exactly as old as it may be, apart from the first
+  few, where an outside engine's are mostly younger. With one update a step the clip never acts, so `uncorrected` is
+  plain REINFORCE. Rates from half to four times the `slow` arms' were tried on seeds 100 and 101, not each on both.
+  Fresh rollouts did best at twice it, which all other arms use. At staleness 8 the slow rate was the best for `both`,
+  and tied for the best for `neither`. The other arms and the correction's cap were not tuned. Changed routes are
+  counted only where they are replayed. Two layers say little about the replay in a deep model, or with an engine that
+  rounds differently.
 
 base: bases/staleness.yaml
 budget: {rl.lr: 2e-3}
