@@ -1,16 +1,25 @@
 question: When do experts pay?
 claim: Once there is more to remember than a dense model can hold, experts recall more for the same active parameters.
+finding: >-
+  Experts pay when there is more to remember than a dense model holds. At equal active size they raise the share of a
+  random text that is recalled by {0}, and are still ahead by {1} if the dense model trains three times as long.
+reading: >-
+  Experts add next to nothing while the text fits the narrow model, and little in a run too short to fill either. On the
+  longest text they recall far more, and almost as much as the wide model, which takes over twice the FLOPs. Steps still
+  matter there, but tripling them does not let the narrow model catch up.
 planted: >-
   The text is 750, 1,500 or 3,000 random letters of 6 bits each, and is scored on itself, so all that counts is memory.
-  The one layer has a shared expert and 2 of 16 routed ones, each of width 16. In their place, the `narrow` model has one
-  MLP with as many active parameters, router included, and the `wide` one has as many in all. Runs take 300 steps of 1,024
-  letters, or 100 if `short` and 900 if `long`.
+  The one layer has a shared expert and 2 of 16 routed ones, each of width 16. In their place, the `narrow` model has
+  one MLP with as many active parameters, router included, and the `wide` one has as many in all. Runs take 300 steps of
+  1,024 letters, or 100 if `short` and 900 if `long`.
 limits: >-
   This measures memory and not generalisation, in a model of hidden size 16. Equal active parameters are not equal time.
   Rates of 0.04, 0.08 and 0.16 were tried on seed 100 alone. All three models tried at least two of them at 1,500 and
-  4,500 letters, with MLPs 6 narrower than here, and 0.08 was the best or within 0.01 of it. At 3,000 letters only `narrow`
-  and the short runs were tuned. The long run's rate was the better of two at 4,500. Only the narrow model has a long
-  run, so `experts` against `wide` compares them at equal steps, and not what each could hold in the end.
+  4,500 letters, with MLPs 6 narrower than here, and 0.08 was the best or within about 0.01 of it. At 3,000 letters only
+  `narrow` and the short runs were tuned. The long run's rate was the better of two at 4,500. Only the narrow model has
+  a long run, so `experts` against `wide` compares them at equal steps, and not what each could hold in the end. The
+  narrow model is not yet full after 900 steps. A later check, on seed 100 alone and at the same rate, found its recall
+  levelling off: 0.70 after 2,700 steps and 0.75 after 8,100. There the experts had 0.82 after 300 and 0.97 after 900.
 
 base: bases/capacity.yaml
 seeds: [11, 12, 13, 14, 15]

@@ -4,7 +4,8 @@ finding: >-
   On a short run over text, experts buy nothing that we can see: {0} nats against a dense model of equal active size.
 reading: >-
   A null result. At this size and length, experts buy no loss that five seeds can see. Both ways of balancing reduce the
-  imbalance, the auxiliary loss more at these untuned rates, and neither shows in the loss.
+  imbalance, the auxiliary loss more at these untuned rates, and neither shows in the loss. The `capacity` study has a task
+  on which parameters do bind.
 limits: >-
   Both layers have either one MLP of width 96, or a shared expert and 2 of 8 routed ones of width 32. The routers add
   1,536 parameters. So short a run is limited by its steps more than by its parameters, which is where
