@@ -142,13 +142,22 @@ def _scatter(results: Results, y: str, x: str, axes: Axes) -> None:
         _over_decades(axes)
 
 
+def _line_colours(results: Results) -> dict[str, str]:
+    """One for each label, in whichever series it stands: that of its last arm, unless another label has that."""
+    colours: dict[str, str] = {}
+    for series in Design.model_validate(results["study"]).plot.series:
+        for label, line in series.lines.items():
+            own = _colours(results)[point_of(line[max(line)], results["measure"])[0]]
+            free = (each for each in (own, *draw.MANY_COLOURS) if each not in colours.values())
+            colours.setdefault(label, next(free, own))
+    return colours
+
+
 def _series(results: Results, series: Series, axes: Axes) -> None:
-    names = set()
-    taken: list[str] = []
+    names, colours = set(), _line_colours(results)
     for label, line in series.lines.items():
         named = {x: point_of(term, results["measure"]) for x, term in sorted(line.items())}
-        own = _colours(results)[named[max(named)][0]]  # of its last arm, unless another line has that
-        taken.append(colour := next((each for each in (own, *draw.MANY_COLOURS) if each not in taken), own))
+        colour = colours[label]
         names |= {name for _, name in named.values()}
         points = {x: values_of(results["arms"], *point) for x, point in named.items()}
         means = np.array([point["mean"] for point in points.values()], float)

@@ -1,5 +1,6 @@
-"""The `capacity` study's sizes and measure."""
+"""The `capacity` study's sizes, measure and plot."""
 
+import json
 import runpy
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from playground import load_study
 from playground.agent.chat.tokenizer import train_tokenizer
 from playground.data.generator import default_text
 from playground.parallel.costs import count_parameters
+from playground.study.plots import plot_study
 
 ABLATIONS = Path(__file__).parents[2] / "experiments" / "ablations"
 TEXT = runpy.run_path(str(ABLATIONS / "bases" / "capacity_text.py"))
@@ -44,3 +46,12 @@ def test_recall_is_the_share_of_the_trained_text_that_a_model_knows(configs, mon
     monkeypatch.setitem(scope, "load_tokenizer", lambda _: tokenizer)
     monkeypatch.setitem(scope, "load_model", lambda _: reciter)
     assert TEXT["recalled"](Path(), config) == pytest.approx(share, abs=0.015)
+
+
+def test_a_line_has_the_same_colour_in_both_panels():
+    results = json.loads((ABLATIONS.parent / "results" / "capacity" / "results.json").read_text())
+    by_letters, by_steps = (
+        {line.get_label(): line.get_color() for line in axes.lines} for axes in plot_study(results).axes[-2:]
+    )
+    assert len(set(by_letters.values())) == 3
+    assert len(by_steps) == 2 and by_steps.items() <= by_letters.items()
