@@ -1,7 +1,7 @@
-# The table in docs/rollouts.md. Add base=experiments/examples/largest.yaml for its other rows.
+# The table in docs/rollouts.md.
 question: Does RL still learn from batches that are two steps old, with two updates on each?
 
-base: toy.yaml
+base: examples/largest.yaml
 seeds: [1, 2, 3]
 
 measure: success

@@ -1,5 +1,7 @@
 question: Must the draft head keep learning?
 claim: Where RL moves the policy, a draft head that goes on learning gives more tokens a pass than a frozen one.
+finding: >-
+  On the toy, a frozen draft head keeps up with RL. Training it along changes the tokens a pass by {0}.
 reading: >-
   Not here. RL changes what the agent does in most episodes, yet a frozen head cannot be told apart from a trained one,
   and the interval allows the trained one at most 2% more. Both stay far ahead of lookup. Both give a little less after

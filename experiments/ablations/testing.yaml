@@ -1,5 +1,8 @@
 question: Does RL teach the agent to use its tests?
 claim: Where only a failing test can tell the answer, RL turns a rare habit of testing and repairing into the rule.
+finding: >-
+  Where only a failing test tells the answer, RL turns a rare habit of testing and repairing into the rule: the share of
+  episodes that do so changes by {0}, and success by {1}. Whether 32 tries solve more tasks than before is unclear: {2}.
 reading: >-
   Testing and repairing become the rule on every seed, and mean success rises, by an amount that varies widely between
   seeds. We expected pass@32 to rise too, and over all tasks that is unclear. Where one repair is needed, 32 tries were

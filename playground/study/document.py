@@ -18,8 +18,9 @@ from playground.study.tables import Rows, arm_rows, effect_rows, failure_lines, 
 RESULTS, PAGE = Path("experiments/results"), Path("docs/results.md")
 START, END = "<!-- results:start -->", "<!-- results:end -->"
 # The recipe's order. Other studies follow, by name.
-ORDER = "muon granularity moe feedback horizon content behaviours smollm2 summaries migration curriculum hacking effort"
-HEADLINES = "muon horizon content summaries hacking"  # the README's
+ORDER = """muon granularity moe capacity testing staleness feedback horizon content behaviours smollm2 summaries notes
+migration curriculum hacking effort drafting"""
+HEADLINES = "muon testing horizon content notes"  # the README's
 
 INTRODUCTION = """\
 # Results
