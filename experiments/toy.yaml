@@ -1,4 +1,4 @@
-# The whole recipe on a laptop: `make demo`. These are also the defaults, and docs/config.md lists every key.
+# The whole recipe on a laptop: `make demo`. All but `warm_start.steps` are defaults. See docs/config.md.
 seed: 0
 stages: [pretrain, warm_start, rl]
 

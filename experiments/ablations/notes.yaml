@@ -1,11 +1,12 @@
 question: What do notes buy, against an agent that is trained under truncation and may repeat things?
 claim: In a long episode, notes need less computation than the cheapest truncation that also solves the task.
 finding: >-
-  Notes buy cost, and not success. Against the cheapest agent that is trained to repeat things under truncation, they
-  about halve the tokens computed in a long episode, a change of {0}, and change success by {1}.
+  Notes buy cost, and not success. With a prefix cache they compute half as much as an agent that is trained to repeat
+  things while it drops a turn at a time: {0} tokens, with a change in success of {1}. Dropping several turns at once
+  would narrow that gap.
 reading: >-
-  Truncation with repeating solves long corridors at least as often. In the same window it solved every one of 64 rooms,
-  and notes 91%, though it was trained on four times the tokens. With a prefix cache, notes there compute less than a
+  Truncation with repeating solves long corridors at least as often. In the same window it solved every corridor of 64
+  rooms, and notes 91%, though it was trained on four times the tokens. With a prefix cache, notes there compute less than a
   fifth as much, and half as much as truncation in the smallest window. With no cache the window's size matters as much
   as the method: small-window truncation reads less than notes in the full window, and more than notes in a small one.
 planted: >-

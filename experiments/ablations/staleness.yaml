@@ -1,8 +1,9 @@
 question: How stale may rollouts be?
 claim: Stale rollouts teach less than fresh ones, and the importance correction with router replay wins some of that back.
 finding: >-
-  Rollouts that are two steps old change the reward by {1}, and eight steps old by {3}. At eight, the importance
-  correction is worth {6}, and replaying the experts' routes does not help: {7}.
+  With the importance correction and router replay, rollouts two steps old change the reward by {1}, and eight steps old
+  by {3}. At eight, and the learning rate that suits fresh rollouts, the correction is worth {6} and replay {7}. At half
+  that rate, which suits stale rollouts, both together are worth {9}.
 reading: >-
   With the correction and the replay, staleness 2 or 4 has no cost that six seeds can see, though a small one is not
   ruled out. Staleness 8 has one. Without them learning is already slower at 2, and far slower at 8. There the gain is

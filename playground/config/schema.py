@@ -94,7 +94,7 @@ class PretrainConfig(StageConfig):
 
 
 class WarmStartConfig(StageConfig):
-    steps: Count = 1100
+    steps: Count = 1000
     lr: Weight = 8e-3
     decay: Share = 0.7
     demonstrations: Path | None = None

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def clipped_policy_loss(logprobs: Tensor, sampled: Tensor, advantages: Tensor, low: float, high: float) -> Tensor:
-    """PPO's loss with DAPO's two bounds: −min(ρ·A, clip(ρ, 1 − low, 1 + high)·A), where ρ = π/μ.
+    """PPO's loss with DAPO's two bounds: −min(ρ·A, clip(ρ, 1 − low, 1 + high)·A), where ρ = π/π_old.
 
     On-policy ρ = 1, and the gradient is REINFORCE's −A·∇log π.
     """

@@ -17,10 +17,10 @@ def demonstration(seed: int, rng: Random, flawless: bool, config: Config) -> tup
     """Heeding a note's exception is hard to learn, so it is shown without carelessness, and in place of short tasks."""
     task, flaws = training_task(config.toy.demonstrated, seed), NO_FLAWS if flawless else config.toy.flaws
     hardest = config.toy.demonstrated.get("refactor", 0)
-    if task.family == "refactor" and hardest >= 5 and config.agent.overflow == "summarize":
+    if task.family == "refactor" and hardest >= 5:
         if task.difficulty >= 5:  # from this level on, it goes on from a note
             flaws = flaws.model_copy(update={"careless": 0})
-        elif not flawless and rng.random() < 0.6:  # the last edits of the longest task, with its note as the prompt
+        elif config.agent.overflow == "summarize" and not flawless and rng.random() < 0.6:  # start at a late note
             task = training_task({"refactor": hardest}, seed, turn=hardest - 1)
             script, taken = plain_script(task), hardest - rng.choice([3, 4])
             return task.model_copy(update={"prompt": script.note(taken)}), Script(script.steps[taken:])
