@@ -11,10 +11,10 @@ INTRODUCTION = """\
 # Config keys
 
 A config is a YAML file. Later layers win: the defaults, the files that it names under `extends`, the file itself, and
-then `key=value` overrides such as `rl.steps=10` or `stages=[pretrain]`. The defaults are the toy recipe, but for its longer warm start. A relative
-path starts at the config's folder if it exists there, and else at the current folder. A key that ends in `+` adds to a
-list, as in `reward.terms+=ideas.py:brevity`. [extending.md](extending.md) explains plug-ins, and
-[files.md](files.md) how values are read.
+then `key=value` overrides such as `rl.steps=10` or `stages=[pretrain]`. The defaults are the toy recipe, with a
+warm start of 100 fewer steps. A relative path starts at the config's folder if it exists there, and else at the current
+folder. A key that ends in `+` adds to a list, as in `reward.terms+=ideas.py:brevity`. [extending.md](extending.md)
+explains plug-ins, and [files.md](files.md) how values are read.
 
 This page is generated: `python -m playground.config.reference > docs/config.md`.
 """
