@@ -13,13 +13,14 @@ planted: >-
   The agent walks a one-way corridor, and at its exit says the code that one of the first three rooms showed. No flaw is
   planted and there is no RL. Each arm imitates a script under its own rule, on 5 to 16 rooms, and is scored by sampling
   on 20 held-out corridors each of 8, 16, 32 and 64 rooms. The truncating agents repeat the code in every call, so they
-  never lose it. The window is 64 tokens, or in the small arms 32 for truncation and 40 for notes. Tokens computed are
+  never lose it. They drop one turn at a time, or in `bulk_repeating` all but the last.
+  The window is 64 tokens, or in the small arms 32 for truncation and 40 for notes. Tokens computed are
   those that a prefix cache cannot spare. Tokens read count each turn's whole context, as if there were no cache.
 limits: >-
   The costs follow mostly from the scripts and the windows, so what the runs test is that a model learns each way. There
-  is one word to remember, which suits repeating. Our truncation drops a turn at a time, which defeats a cache. Dropping
-  many at once would compute less, and a window of one turn, which is below the smallest allowed, would read less.
-  Neither was run. An episode that fails early is counted at its lower cost. Every arm has the better of two learning
+  is one word to remember, which suits repeating. `bulk_repeating` was added after the other arms had run on these seeds,
+  as a stronger baseline, and was not tuned. A window of one turn would read less, and is below the smallest allowed.
+  An episode that fails early is counted at its lower cost. Each other arm has the better of two learning
   rates on seed 100, which was the same for all. Repeating the code in only every fourth call was tried there too. It
   wrote a third fewer tokens, but computed and read about as many. The arms have equal episodes, not equal tokens.
 
@@ -49,10 +50,14 @@ arms:
     environment: bases/notes_corridors.py:Corridor(repeat=1)
   notes: {}
   small_repeating: {<<: *repeating, agent.context: 32} # the smallest allowed: two turns stay in view
+  bulk_repeating: {<<: *repeating, agent.truncate_to: 0} # a full window drops all its turns but the last
   small_notes: {agent.context: 40, agent.summarize_at: 0.55} # a note after every third turn
 
 effects:
-  - {of: notes - small_repeating, expect: lower, label: Tokens computed with notes against the cheapest truncation}
+  - {of: notes - bulk_repeating, expect: lower, label: Tokens computed with notes against truncation in bulk}
+  - {of: notes - bulk_repeating, measure: success_64}
+  - {of: notes - bulk_repeating, measure: read_64}
+  - {of: notes - small_repeating, expect: lower}
   - {of: notes - small_repeating, measure: success_64}
   - {of: notes - repeating, expect: lower}
   - {of: notes - repeating, measure: success_64}
@@ -81,6 +86,11 @@ plot:
           16: small_repeating.success_16
           32: small_repeating.success_32
           64: small_repeating.success_64
+        truncation in bulk:
+          8: bulk_repeating.success_8
+          16: bulk_repeating.success_16
+          32: bulk_repeating.success_32
+          64: bulk_repeating.success_64
     - x_label: Rooms
       y_label: Tokens computed, with a prefix cache
       lines:
@@ -100,6 +110,11 @@ plot:
           16: small_repeating.computed_16
           32: small_repeating.computed_32
           64: small_repeating.computed_64
+        truncation in bulk:
+          8: bulk_repeating.computed_8
+          16: bulk_repeating.computed_16
+          32: bulk_repeating.computed_32
+          64: bulk_repeating.computed_64
     - x_label: Rooms
       y_label: Tokens read, with no cache
       lines:
@@ -119,3 +134,8 @@ plot:
           16: small_repeating.read_16
           32: small_repeating.read_32
           64: small_repeating.read_64
+        truncation in bulk:
+          8: bulk_repeating.read_8
+          16: bulk_repeating.read_16
+          32: bulk_repeating.read_32
+          64: bulk_repeating.read_64

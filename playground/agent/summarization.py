@@ -106,15 +106,15 @@ class Truncate(Overflow):
 
 
 def drop_oldest_turns(window: "ContextWindow") -> None:
-    """Forget turns until another can be taken. The last one always stays."""
+    """Once the context is full, forget turns down to the share `agent.truncate_to`. The last one always stays."""
 
-    def is_too_long() -> bool:
-        return window.turns_in_view > 1 and window.next_context(for_note=False) >= window.limit
+    def fills(share: float) -> bool:
+        return window.turns_in_view > 1 and window.next_context(for_note=False) >= share * window.limit
 
-    if is_too_long():
+    if fills(1):
         window.continue_in_new_segment()
-    while is_too_long():
-        window.drop_oldest_turn()
+        while fills(window.config.truncate_to):
+            window.drop_oldest_turn()
 
 
 OVERFLOWS = {"summarize": Summarize(), "stop": Stop(), "truncate": Truncate()}

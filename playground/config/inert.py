@@ -68,6 +68,7 @@ def _rules(config: Config) -> Iterator[tuple[object, str, str, str]]:
     yield "length" not in terms, "reward.terms has no length", "reward.", "length length_k length_q tool_output"
     notes = "agent.summarize_at agent.note_request agent.note_preamble rl.train_notes"
     yield config.agent.overflow != "summarize", "agent.overflow writes no notes", "", notes
+    yield config.agent.overflow == "stop", "agent.overflow drops no turns", "agent.", "truncate_to"
 
     mode = config.curriculum.mode
     yield mode == "off", "curriculum.mode is off", "curriculum.", "memory floor"

@@ -229,6 +229,8 @@ class AgentConfig(Section):
     """As the context fills: `summarize` and go on from the note, `truncate` the oldest turns, or `stop`."""
     summarize_at: Annotated[float, Field(gt=0, lt=1)] = 0.8
     """The share of the context at which the note is written."""
+    truncate_to: Share = 1.0
+    """A full context drops turns until it is below this share. Lower spares a prefix cache. The last turn stays."""
     note_request: Annotated[str, Field(min_length=1)] | None = None
     """What asks for the note. null is one word in our own chat format, and full instructions in any other."""
     note_preamble: str | None = None

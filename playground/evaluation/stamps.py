@@ -10,7 +10,7 @@ from playground.model.architecture import Architecture
 LATER_ARCHITECTURE = ("draft_layers", "parts")
 LATER = (
     *(f"model.{name}" for name in LATER_ARCHITECTURE),
-    *("compile", "draft", "pretrain.val_every", "warm_start.val_fraction"),
+    *("compile", "draft", "pretrain.val_every", "warm_start.val_fraction", "agent.truncate_to"),
     *("feedback.teacher", "feedback.parts", "feedback.forward_kl", "feedback.diagnosed_tokens"),
 )
 

@@ -130,6 +130,17 @@ def test_truncation_keeps_the_prompt_and_the_latest_turns(make_agent, chat):
     assert not episode.notes
 
 
+def test_truncating_to_nothing_waits_for_a_full_context_and_then_keeps_one_turn(make_agent, chat):
+    def turns_in_view(share):
+        agent = make_agent("agent.overflow=truncate", f"agent.truncate_to={share}")
+        episode = agent.play(LONG, plain_script(LONG).policy(chat), score=False)
+        return [chat.decode(episode.context(turn)).count("<|call|>") for turn in episode.turns]
+
+    one_by_one, in_bulk = turns_in_view(1), turns_in_view(0)
+    full = next(number for number, seen in enumerate(one_by_one) if seen < number)
+    assert full > 2 and in_bulk == [*range(full), *range(1, len(in_bulk) - full + 1)]
+
+
 @pytest.mark.parametrize("context", range(150, 230, 7))
 def test_truncation_never_sees_less_than_stopping(make_agent, chat, context):
     agent, script = make_agent(f"agent.context={context}"), plain_script(LONG).policy(chat)
