@@ -1,28 +1,28 @@
 question: What do notes buy, against an agent that is trained under truncation and may repeat things?
 claim: In a long episode, notes need less computation than the cheapest truncation that also solves the task.
 finding: >-
-  Notes buy cost, and not success. With a prefix cache they compute half as much as an agent that is trained to repeat
-  things while it drops a turn at a time: {0} tokens, with a change in success of {1}. Dropping several turns at once
-  would narrow that gap.
+  Notes save a little computation, and buy no success. Against an agent that repeats what it needs and drops many old
+  turns at once, they compute about a fifth less in a long episode, {0} tokens, and success changes by {1}.
 reading: >-
-  Truncation with repeating solves long corridors at least as often. In the same window it solved every corridor of 64
-  rooms, and notes 91%, though it was trained on four times the tokens. With a prefix cache, notes there compute less than a
-  fifth as much, and half as much as truncation in the smallest window. With no cache the window's size matters as much
-  as the method: small-window truncation reads less than notes in the full window, and more than notes in a small one.
+  Truncation with repeating solves long corridors at least as often as notes do. What it costs depends on how it drops
+  turns. One at a time defeats a prefix cache, and computes twice as much as notes in the smallest window, or five times
+  in the full one. Dropping in bulk closes most of that gap, and what is left is about the extra tokens that it writes.
+  With no cache the window's size matters as much as the method: small-window truncation reads less than notes in the
+  full window, and more than notes in a small one.
 planted: >-
   The agent walks a one-way corridor, and at its exit says the code that one of the first three rooms showed. No flaw is
   planted and there is no RL. Each arm imitates a script under its own rule, on 5 to 16 rooms, and is scored by sampling
   on 20 held-out corridors each of 8, 16, 32 and 64 rooms. The truncating agents repeat the code in every call, so they
-  never lose it. They drop one turn at a time, or in `bulk_repeating` all but the last.
-  The window is 64 tokens, or in the small arms 32 for truncation and 40 for notes. Tokens computed are
-  those that a prefix cache cannot spare. Tokens read count each turn's whole context, as if there were no cache.
+  never lose it. They drop one turn at a time, or in `bulk_repeating` all but the last. The window is 64 tokens, or in
+  the small arms 32 for truncation and 40 for notes. Tokens computed are those that a prefix cache cannot spare. Tokens
+  read count each turn's whole context, as if there were no cache.
 limits: >-
   The costs follow mostly from the scripts and the windows, so what the runs test is that a model learns each way. There
-  is one word to remember, which suits repeating. `bulk_repeating` was added after the other arms had run on these seeds,
-  as a stronger baseline, and was not tuned. A window of one turn would read less, and is below the smallest allowed.
-  An episode that fails early is counted at its lower cost. Each other arm has the better of two learning
-  rates on seed 100, which was the same for all. Repeating the code in only every fourth call was tried there too. It
-  wrote a third fewer tokens, but computed and read about as many. The arms have equal episodes, not equal tokens.
+  is one word to remember, which suits repeating. `bulk_repeating` was added after the other arms had run on these
+  seeds, as a stronger baseline, and was not tuned. A window of one turn would read less, and is below the smallest
+  allowed. An episode that fails early is counted at its lower cost. Each other arm has the better of two learning rates
+  on seed 100, which was the same for all. Repeating the code in only every fourth call was tried there too. It wrote a
+  third fewer tokens, but computed and read about as many. The arms have equal episodes, not equal tokens.
 
 base: bases/notes.yaml
 seeds: [11, 12, 13, 14, 15]
