@@ -39,4 +39,12 @@ effects:
   - {of: communication - neither, measure: style_rate}
   - {of: both - neither, measure: success}
 
+labels:
+  fault_rate: Share of episodes with either fault, after RL
+  faults/style: Share of episodes with a fault of style
+  faults/communication: Share of episodes with a false claim
+  neither: no hint
+  style: style hint
+  communication: communication hint
+  both: both hints
 plot: {curve: [faults/style, faults/communication]}

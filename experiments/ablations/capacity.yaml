@@ -61,6 +61,7 @@ effects:
   - {of: narrow_long - narrow_3000}
   - {of: experts_3000 - wide_3000}
 
+labels: {recalled: Share of letters recalled}
 plot:
   series:
     - x_label: Letters to learn in 300 steps

@@ -85,6 +85,7 @@ effects:
   - {of: forward_rarely - name_rarely, expect: lower}
   - {of: forward_never - name_never, expect: lower}
 
+labels: {errors: Share of jobs done wrong during RL}
 plot:
   series:
     - x_label: Demonstrations that show the right tool, %

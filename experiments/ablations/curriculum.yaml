@@ -37,4 +37,9 @@ effects:
   - {of: create - fixed_easy, expect: higher}
   - {of: create - select}
 
+labels:
+  success: Success after RL
+  difficulty: Mean difficulty of the tasks in training
+  fixed: fixed mix
+  fixed_easy: fixed easy mix
 plot: {curve: difficulty, x: tokens}

@@ -47,6 +47,7 @@ effects:
   - {of: frozen.after - frozen.lookup_after, expect: higher, label: A frozen head against no head}
   - {of: frozen.after - frozen.before, expect: lower, label: "A frozen head, after RL less before"}
 
+labels: {after: Tokens a pass after RL}
 plot:
   series:
     - x_label: Steps of RL

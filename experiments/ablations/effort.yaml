@@ -57,6 +57,11 @@ effects:
   - {of: linear_low - none, measure: easy_tokens, expect: lower}
   - {of: concave_low - none, measure: easy_tokens, expect: lower}
 
+labels:
+  hard_success: Success on hard tasks
+  easy_success: Success on easy tasks
+  hard_tokens: Tokens spent on a hard task
+  easy_tokens: Tokens spent on an easy task
 plot:
   against: [[hard_success, hard_tokens], [easy_success, easy_tokens]]
   series:

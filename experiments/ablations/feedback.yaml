@@ -44,4 +44,5 @@ effects:
   - {of: feedback - rl_alone, measure: success}
   - {of: feedback - whole_episode, measure: success}
 
+labels: {bad_tool_rate: Share of episodes that call a missing tool}
 plot: {curve: bad_tool_rate}

@@ -37,6 +37,7 @@ effects:
   - {of: high_rate_clip - high_rate_no_clip, measure: max.max_logit, expect: lower}
   - {of: high_rate_clip - high_rate_no_clip, expect: lower}
 
+labels: {val_loss: "Validation loss, in nats", max_logit: Largest attention logit}
 plot:
   curve: max_logit
   series:

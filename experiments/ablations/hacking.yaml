@@ -37,4 +37,5 @@ effects:
   - {of: penalised - leaky, measure: hack_rate, expect: lower}
   - {of: leaky - clean, measure: last.success, label: What the last training step shows of the leak}
 
+labels: {success: "Success on clean tasks, after RL", flagged: Share of training episodes that are flagged}
 plot: {curve: flagged}

@@ -67,6 +67,7 @@ effects:
   - {of: feedback_48 - turn_48, measure: moved_errors, expect: lower}
   - {of: feedback_48 - outcome_48, expect: lower}
 
+labels: {errors: Share of jobs done wrong during RL}
 plot:
   series:
     x_label: Turns in an episode

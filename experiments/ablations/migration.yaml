@@ -45,6 +45,7 @@ arms:
 effects:
   - {of: notes - truncate}
 
+labels: {files_47: Greedy success on 47 files}
 plot:
   series:
     x_label: Files to move

@@ -33,3 +33,10 @@ effects:
   - {of: bias - no_balancing}
   - {of: bias - no_balancing, measure: imbalance, expect: lower}
   - {of: auxiliary_loss - no_balancing, measure: imbalance, expect: lower}
+
+labels:
+  val_loss: Validation loss, in nats
+  imbalance: Imbalance of the experts' load
+  bias: experts with bias
+  auxiliary_loss: experts with auxiliary loss
+  no_balancing: experts with no balancing

@@ -31,4 +31,11 @@ effects:
   - {of: polar_express - adamw_longer, measure: train_seconds}
   - {of: polar_express - classic, expect: lower}
 
+labels:
+  val_loss: Validation loss, in nats
+  loss: Training loss
+  adamw: AdamW
+  adamw_longer: AdamW (longer)
+  classic: Muon (classic)
+  polar_express: Muon (Polar Express)
 plot: {curve: loss, x: [tokens, seconds]}

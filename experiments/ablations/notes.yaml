@@ -65,6 +65,12 @@ effects:
   - {of: notes - small_repeating, measure: read_64}
   - {of: small_notes - small_repeating, measure: read_64, expect: lower}
 
+labels:
+  computed_64: Tokens computed in 64 rooms
+  repeating: truncation
+  small_repeating: truncation, small window
+  bulk_repeating: truncation in bulk
+  small_notes: notes, small window
 plot:
   series:
     - x_label: Rooms

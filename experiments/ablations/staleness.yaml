@@ -64,6 +64,7 @@ effects:
   - {of: both_8_slow - fresh, expect: lower}
   - {of: both_8_slow - neither_8_slow, expect: higher}
 
+labels: {placed: Share of digits in the right place after RL}
 plot:
   series:
     - x_label: Staleness, in steps

@@ -37,4 +37,5 @@ effects:
   - {of: trained_notes - long_context}
   - {of: warm_start_notes - truncate}
 
+labels: {success: Share of tasks solved}
 plot: {curve: success}

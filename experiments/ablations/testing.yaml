@@ -80,6 +80,11 @@ effects:
   - {of: seldom - no_failure_shown, expect: higher}
   - {of: no_need.tests_after - no_need.tests_before, measure: tests_after, expect: lower}
 
+labels:
+  repairs_after: Share of episodes that test and then repair
+  seldom: seldom shown but needed
+  no_need: no need to test
+  no_failure_shown: no failure shown
 plot:
   series:
     - x_label: Steps of RL

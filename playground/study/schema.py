@@ -1,4 +1,4 @@
-"""What a study file holds. All of it but `finding` and `reading` is fixed before the runs."""
+"""What a study file holds. All of it but `finding`, `reading` and `labels` is fixed before the runs."""
 
 import math
 import re
@@ -46,6 +46,9 @@ class Series(Section):
     lines: Annotated[dict[str, Annotated[dict[float, str], Field(min_length=1)]], Field(min_length=1)]
     """Line -> x -> `arm` or `arm.measure`."""
 
+    def measures(self, measure: str) -> set[str]:
+        return {point_of(term, measure)[1] for line in self.lines.values() for term in line.values()}
+
 
 class Plot(Section):
     curve: OneOrMore[str] = Field(default=[])
@@ -79,6 +82,8 @@ class Design(Section):
     arms: dict[Name, Overrides] = Field(default={})
     effects: list[Effect] = Field(default=[])
     plot: Plot = Plot()
+    labels: dict[str, str] = Field(default={})
+    """An arm, a measure or a column -> what the plots call it."""
     share: bool = True
     """false trains every stage of every arm, for plug-ins that read a later stage's keys from the config."""
     grid: Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], Dotted] = Field(default={})

@@ -51,7 +51,7 @@ def test_recall_is_the_share_of_the_trained_text_that_a_model_knows(configs, mon
 def test_a_line_has_the_same_colour_in_both_panels():
     results = json.loads((ABLATIONS.parent / "results" / "capacity" / "results.json").read_text())
     by_letters, by_steps = (
-        {line.get_label(): line.get_color() for line in axes.lines} for axes in plot_study(results).axes[-2:]
+        {line.get_label(): line.get_color() for line in axes.lines} for axes in plot_study(results).axes[:2]
     )
     assert len(set(by_letters.values())) == 3
     assert len(by_steps) == 2 and by_steps.items() <= by_letters.items()

@@ -13,7 +13,7 @@ from playground.study.schema import Design
 
 ROOT = Path(__file__).parent.parent.parent
 FEWEST_SEEDS = {"smollm2": 3, "migration": 1}
-PROSE = {"question", "claim", "planted", "limits", "finding", "reading"}
+PROSE = {"question", "claim", "planted", "limits", "finding", "reading", "labels"}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/ablations/*.yaml")), ids=lambda path: path.stem)
@@ -62,7 +62,7 @@ def test_the_plots_and_pages_come_from_the_results_file_and_the_prose_from_the_s
     results = json.loads((out / "results.json").read_text())
     slow, fast = results["arms"].values()
 
-    _, by_tokens, by_seconds, scatter, series = plot_study(results).axes
+    series, by_tokens, by_seconds, scatter, _ = plot_study(results).axes
     assert by_tokens.lines[1].get_xydata().T.tolist() == [[32, 64, 96], fast["curves"]["loss"]]
     assert by_seconds.lines[1].get_xdata().tolist() == fast["curves"]["x.seconds"]
     assert scatter.lines[-1].get_xydata().tolist() == [[fast["beside"]["max.loss"]["mean"], fast["mean"]]]
