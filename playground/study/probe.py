@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from playground.agent.episode import Episode, Hint, ToolCall
 from playground.common.errors import InputError
+from playground.common.terminal import printable
 from playground.config.schema import FeedbackConfig, ParallelConfig
 from playground.objectives import reverse_kl, top_k_targets
 from playground.parallel import World
@@ -11,6 +12,8 @@ from playground.report.views import render
 from playground.study.rollout import Model, open_model
 from playground.train.feedback import HintedTurn, Teacher
 from playground.train.scoring import Scorer
+
+ROWS, WIDTH = 5, 100  # of the text form
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,30 @@ class Probe:
     gain: float
     """As `teacher_gain`: the rise in the log-odds of `better`, or else the fall in this turn's log-probability."""
 
+    def __repr__(self) -> str:
+        """The tokens with the largest KL. A notebook shows them all."""
+        largest = sorted(range(len(self.kl)), key=lambda place: -self.kl[place])[:ROWS]
+        places = sorted(place for place in largest if self.kl[place] >= 0.005)
+        width = max([len("Token"), *(len(repr(self.pieces[place])) for place in places)])
+        lines = [
+            f"Hint: {_line(self.hint)}",
+            f"Turn: {_line(''.join(self.pieces))}",
+            f"Gain: {self.gain:+.2f} nats. KL: {abs(sum(self.kl)):.2f} nats over {len(self.kl)} tokens.",
+        ]
+        if places:
+            lines.append(f"{'Token':{width}}  Without   With     KL  The hint favours")
+        for i in places:
+            other, p, q = self.favoured[i]
+            row = f"{self.pieces[i]!r:{width}}  {self.before[i]:7.3f}  {self.after[i]:.3f}  {self.kl[i]:5.2f}"
+            lines.append(f"{row}  {other!r} {p:.2f} -> {q:.2f}" if q - p >= 0.01 else row)
+        return "\n".join(lines)
+
     def _repr_html_(self) -> str:
         return render("probe.html.jinja", probe=self)
+
+
+def _line(text: str) -> str:
+    return printable(text[:WIDTH], keep="") + "..." * (len(text) > WIDTH)
 
 
 def probe(model: Model, episode: Episode, turn: int, hint: str, better: str | ToolCall | None = None) -> Probe:

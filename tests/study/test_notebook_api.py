@@ -25,6 +25,7 @@ from playground.agent.hints import Hint
 from playground.config.schema import FeedbackConfig, ParallelConfig
 from playground.model.transformer import Transformer
 from playground.parallel import World
+from playground.study.probe import Probe
 from playground.toy import make_task
 from playground.train.feedback import HintedTurn, Teacher
 from playground.train.scoring import Scorer
@@ -84,6 +85,22 @@ def test_probe_shows_what_the_teacher_would_teach(start, better):
     assert episode.turns[-1].feedback.favoured == [pytest.approx(each, abs=1e-5) for each in seen.favoured]
     assert "<b>" not in seen._repr_html_()
     assert probe(model, episode, 0, "").kl == [0] * len(episode.tokens(episode.turns[0]))
+
+
+def test_a_probe_prints_short_and_as_text():
+    def printed(kl):
+        pieces, favoured = ["a", "\x1b[2J", *"b" * 198], [("c", 0.5, 0.5)] * 199 + [("\u202e\n", 0.1, 0.8)]
+        return str(Probe("One\ntwo\x07", pieces, [0.9] * 200, [0.2] * 200, kl, favoured, 2.0)).split("\n")
+
+    assert printed([0, 0.5, *[0] * 197, 1.5]) == [
+        r"Hint: One\ntwo\x07",
+        rf"Turn: a\x1b[2J{'b' * 95}...",
+        "Gain: +2.00 nats. KL: 2.00 nats over 200 tokens.",
+        "Token      Without   With     KL  The hint favours",
+        r"'\x1b[2J'    0.900  0.200   0.50",
+        r"'b'          0.900  0.200   1.50  '\u202e\n' 0.10 -> 0.80",
+    ]
+    assert (len(printed([0] * 200)), len(printed([1] * 200))) == (3, 9)
 
 
 def test_probe_refuses_a_missing_turn_and_foreign_tokens(start):
