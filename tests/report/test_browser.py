@@ -13,7 +13,7 @@ from written_runs import episode, hinted, log, start_run, turn, whole_run, with_
 from playground.agent.episode import Feedback, Flag, Turn
 from playground.common.errors import InputError
 from playground.common.files import write_text
-from playground.report import browser, reading, selection, write_report
+from playground.report import browser, feedback_html, reading, selection, write_report
 from playground.report.results import Results
 from playground.runs.folder import RunFolder
 
@@ -132,6 +132,7 @@ def test_pairs_groups_hints_and_notes(visit, story):
     page.click("text=Its group of 2")
     assert page.locator(".advantage").all_text_contents() == ["advantage -0.250", "advantage +0.750"]
     assert page.locator("#attempts button").all_text_contents() == ["1 failed -0.250", "2 solved +0.750"]
+    assert page.inner_text("#attempts .chosen") == "1 failed -0.250"
     assert side_by_side(page, "article")
     assert page.inner_text(".pg-preferred").startswith("At ep the teacher prefers een: 80% against the student's 10%")
     assert "1.50" in page.inner_text(".pg-tokens")
@@ -141,6 +142,38 @@ def test_pairs_groups_hints_and_notes(visit, story):
     assert page.locator(".pg-kept").all_text_contents() == ["alpha", "alpha"]
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 380
+
+
+def test_an_episode_opens_at_what_was_asked_for(visit, tmp_path):
+    steps = [turn()] * 30
+    faulty, note = turn(fault="missing_tool", result="no such tool"), Turn(1, 0, 1, "A note", is_note=True)
+    turns = [*steps, faulty, *steps, hinted("style"), *steps, turn(result="line\n" * 99 + "needle"), note]
+    long = episode("long", True, turns=turns)
+    long.flags, long.outcome.info = [Flag("peek", 80, "")], {"file_changes": [CHANGE]}
+    run = start_run(tmp_path)
+    run.write_episodes("after_rl-greedy", [long])
+    path = write_page(run)
+    is_seen = """(part, whole) => {
+        const { x, y } = (whole ? part : [...CSS.highlights.get("found")][0]).getBoundingClientRect();
+        return part.contains(document.elementFromPoint(x + 5, y + 5));
+    }"""
+    for address, selector in [
+        ("fault=any+fault", ".pg-fault"),
+        ("hint=measured:+style", ".pg-feedback"),
+        ("flag=peek", ".pg-flag"),
+        ("note=any+note", ".pg-successor"),
+        ("search=needle", ".pg-result"),
+        ("search=x+%3D+3", ".pg-added"),
+        ("", ".pg-head"),
+    ]:
+        page = visit(path, f"#{address}")
+        page.reload()  # so as not to race the page's own answer to a new address
+        assert page.locator(selector).evaluate(is_seen, "search" not in address), address
+
+
+def test_the_teacher_is_said_to_prefer_only_its_first_choice():
+    feedback = Feedback("style", "Hint", ["a", "b"], [1.0, 1.0], 1.0, favoured=[("c", 0.0, 0.6), ("d", 0.0, 0.4)])
+    assert re.findall(r"the teacher ([a-z ]+) <span", feedback_html(feedback)) == ["prefers", "gives more weight to"]
 
 
 def test_the_keyboard_alone(visit, story):

@@ -8,6 +8,7 @@ const search = form.elements.search;
 const menus = [...form.querySelectorAll("select")];
 const fields = [search, ...menus];
 const ROWS_AT_ONCE = 100;
+const PARTS = { flag: ".pg-flag", hint: ".pg-feedback", note: ".pg-noted", fault: ".pg-agent + .pg-fault" }; // by filter
 
 const peers = []; // the episodes that are shown side by side: a task before and after RL, or a group
 episodes.forEach((episode, number) => {
@@ -132,6 +133,7 @@ function column(episode) {
 // A whole group seldom fits on the screen, so each attempt has a button above it, with its advantage.
 function attempt(episode) {
   const made = element("button", episode.outcome, `${episode.member + 1} `, element("b", "", episode.outcome));
+  made.classList.toggle("chosen", episode === chosen);
   if (episode.advantage) made.append(` ${episode.advantage[1]}`, bar(episode));
   made.addEventListener("click", () => columns.children[episode.member].scrollIntoView());
   return made;
@@ -158,7 +160,8 @@ function show() {
   if (chosen) columns.replaceChildren(...(isSideBySide ? all : [chosen]).map(column));
   else columns.replaceChildren(element("p", "empty", episodes.length ? "No episode passes these filters." : ""));
   reader.scrollTop = 0;
-  highlight();
+  const [match] = highlight();
+  if (!isSideBySide) reveal(match ?? filteredPart());
   writeAddress();
 }
 
@@ -169,10 +172,10 @@ function compare(wanted) {
 
 // A match may span several text nodes, so it is marked as a range.
 function highlight() {
-  if (!CSS.highlights) return;
+  if (!CSS.highlights) return [];
   const found = new Highlight();
   CSS.highlights.set("found", found);
-  if (!search.value.trim()) return;
+  if (!search.value.trim()) return found;
   const walker = document.createTreeWalker(columns, NodeFilter.SHOW_TEXT);
   const nodes = [];
   let text = "";
@@ -190,6 +193,23 @@ function highlight() {
     range.setStart(...place(match.index));
     range.setEnd(...place(match.index + match[0].length));
     found.add(range);
+  }
+  return found;
+}
+
+function filteredPart() {
+  const facet = Object.keys(PARTS).find((name) => !/^(no |$)/.test(form.elements[name].value));
+  return facet && columns.querySelector(PARTS[facet]);
+}
+
+// What was asked for, a range or an element, may be in a folded diff, in a text that scrolls, or far down the episode.
+function reveal(part) {
+  if (!part) return;
+  const holder = part.startContainer?.parentElement ?? part;
+  holder.closest("details")?.setAttribute("open", "");
+  for (const box of [holder.closest(".pg-text"), reader].filter(Boolean)) {
+    const [inner, outer] = [part, box].map((each) => each.getBoundingClientRect());
+    if (inner.bottom > outer.bottom) box.scrollTop += inner.top - outer.top - outer.height / 4;
   }
 }
 
