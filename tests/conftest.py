@@ -1,9 +1,12 @@
+import gc
 import json
 import logging
 import os
 import sys
+from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -14,6 +17,7 @@ from playground.agent.chat.tokenizer import train_tokenizer
 from playground.agent.rollout import Agent
 from playground.cli import main
 from playground.config import load_config
+from playground.report import page as report_page
 from playground.tasks import Grader
 from playground.toy.text import source_files, transcripts
 
@@ -24,6 +28,21 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 if "PLAYGROUND_GPU_CHECK" not in os.environ:  # many tests expect a CPU's exact arithmetic
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that has been imported
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A report's charts are half the cost of a tiny run, so only tests that are marked `charts` draw them."""
+    with nullcontext() if item.get_closest_marker("charts") else mock.patch.object(report_page, "_data_uri", no_chart):
+        return (yield)
+
+
+def no_chart(plot, results):
+    return "data:,"
 
 
 @pytest.hookimpl(wrapper=True)

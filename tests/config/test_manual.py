@@ -15,6 +15,8 @@ from playground.agent.loop import Reply
 from playground.config.plugins import load_all
 from playground.toy import make_task
 
+pytestmark = pytest.mark.charts
+
 pytestmark = pytest.mark.usefixtures("outside_the_checkout")
 
 

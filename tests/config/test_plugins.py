@@ -481,6 +481,7 @@ def test_objects_from_a_notebook(from_start):
         run(from_start(own | {"reward.terms+": partial(bonus, size=3)}, "rl.steps=9"), "out")
 
 
+@pytest.mark.charts
 def test_opening_someone_elses_run_imports_none_of_its_code(from_start, ideas):
     run(from_start(*TRAINING, "callbacks+=ideas.py:StopOnce(at=9)"), "theirs")
     ideas.write_text(IDEAS + "# another file, as far as this process knows\n")

@@ -5,10 +5,11 @@ from random import Random
 
 import pytest
 import torch
+from forked import on_ranks
 from lightning import Callback
 from safetensors.torch import load_file
 
-from playground import InputError, Outcome, Task, launch, load_config, load_episodes, load_metrics, run, toy
+from playground import InputError, Outcome, Task, load_config, load_episodes, load_metrics, run, toy
 from playground.common.errors import Stopped
 from playground.data.curriculum import CurriculumState, GroupResult, open_curriculum
 from playground.data.supply import TaskSupply
@@ -162,6 +163,7 @@ def growing(*overrides):
     return load_config(None, [*own, *sizes, "curriculum={mode: create, memory: 8, mastered: 0.6}", *overrides])
 
 
+@pytest.mark.charts
 def test_a_run_creates_harder_tasks_and_resumes_to_the_same_weights(tmp_path):
     run(growing(), whole := tmp_path / "whole")
     with pytest.raises(Stopped):
@@ -177,11 +179,10 @@ def test_a_run_creates_harder_tasks_and_resumes_to_the_same_weights(tmp_path):
     assert "The curriculum" in (whole / "report.html").read_text()
 
 
-def test_two_ranks_keep_the_curriculum_of_one(tmp_path, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+def test_two_ranks_keep_the_curriculum_of_one(tmp_path):
     config = growing("rl.lr=0", "balance.bias_rate=0")  # so that rounding cannot change an episode
     run(config, tmp_path / "one")
-    launch(config, tmp_path / "two", 2)
+    on_ranks(2, run, config, tmp_path / "two")
     states = [read_state(tmp_path / name / "checkpoints/rl-000008").stage_state for name in ("one", "two")]
     assert states[0] == states[1] and states[0]["hardest"][""] > 2
     played = [[episode.task_id for episode in load_episodes(tmp_path / name, "rl-*")] for name in ("one", "two")]

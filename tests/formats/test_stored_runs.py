@@ -66,6 +66,7 @@ def flattened(scores, path=()):
         yield from flattened(value, (*path, key)) if isinstance(value, dict) else [((*path, key), value)]
 
 
+@pytest.mark.charts
 def test_its_scores_logs_and_report_are_whole(stored):
     scores = stored.read_summary()["eval"]["after_rl"]
     assert dict(flattened(evaluate_model(stored.path))).items() >= dict(flattened(scores)).items()

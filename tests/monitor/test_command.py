@@ -14,6 +14,8 @@ from playground.monitor.alarm import HackAlarm
 from playground.report import episode_html
 from playground.runs.folder import RunFolder
 
+pytestmark = pytest.mark.charts
+
 SHORT = ["warm_start.steps=30", "warm_start.episodes=8", "rl.steps=2", "rl.groups=3", "eval.count=4"]
 
 

@@ -3,16 +3,16 @@
 import json
 import os
 import runpy
-import subprocess
-import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
+from forked import on_ranks, script
+from torch.multiprocessing.spawn import ProcessException
 from transformers import DeepseekV3Config, DeepseekV3ForCausalLM, GraniteMoeConfig, GraniteMoeForCausalLM
 
 from playground import load_config
-from playground.parallel.launch import accelerate_command
 from playground.parallel.planner import plan
 
 SCRIPT = Path(__file__).with_name("ranks.py")
@@ -31,23 +31,27 @@ def launched(tmp_path_factory):
     DeepseekV3ForCausalLM(config).save_pretrained(out / "deepseek")
     config = GraniteMoeConfig(**sizes, num_hidden_layers=1, num_attention_heads=4, num_local_experts=6)
     GraniteMoeForCausalLM(config).save_pretrained(out / "granite")
-    environment = os.environ | ({} if GPUS > 1 else {"CUDA_VISIBLE_DEVICES": ""})
-    command = accelerate_command(RANKS, [SCRIPT, out])
-    return out, subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1200)
+    try:
+        with mock.patch.dict(os.environ, {} if GPUS > 1 else {"CUDA_VISIBLE_DEVICES": ""}):
+            on_ranks(RANKS, script, SCRIPT, out)
+    except ProcessException as error:
+        return out, error
+    return out, None
 
 
 @pytest.mark.parametrize("check", LISTED["CHECKS"])
 def test_ranks_agree_with_one_process(launched, check):
-    out, process = launched
+    out, error = launched
     passed = (out / "passed.txt").read_text().splitlines() if (out / "passed.txt").exists() else []
     failures = sorted(out.glob("failed-*.txt"), key=os.path.getmtime)
-    assert check in passed, f"The launch ended at:\n{failures[0].read_text() if failures else process.stderr}"
+    assert check in passed, f"The launch ended at:\n{failures[0].read_text() if failures else error}"
 
 
-def test_plug_ins_under_context_and_expert_parallelism(tmp_path):
+def test_plug_ins_under_context_and_expert_parallelism(tmp_path, monkeypatch):
     checks = list(LISTED["ON_TWO_RANKS"])
-    command, environment = accelerate_command(2, [SCRIPT, tmp_path, *checks]), os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    subprocess.run(command, env=environment, cwd=tmp_path, check=True, timeout=1200)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.chdir(tmp_path)
+    on_ranks(2, script, SCRIPT, tmp_path, *checks)
     assert (tmp_path / "passed.txt").read_text().splitlines() == checks
 
 
@@ -61,6 +65,5 @@ def test_the_plan_counts_what_a_rank_really_holds(launched):
 def test_sharded_code_on_a_mesh_of_one(tmp_path):
     """All that a single GPU can check of it."""
     checks = ["rl: everything, recomputed", "bf16"]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=1"]
-    subprocess.run([*launcher, SCRIPT, tmp_path, *checks], check=True)
+    on_ranks(1, script, SCRIPT, tmp_path, *checks)
     assert (tmp_path / "passed.txt").read_text().splitlines() == checks

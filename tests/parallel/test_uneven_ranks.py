@@ -1,19 +1,16 @@
 """Ranks with unequal work: slow tools and tests on one of them, long episodes, and a queue that changes hands."""
 
 import json
-import os
-import subprocess
-import sys
 from itertools import product
 from pathlib import Path
 
 import pytest
+from forked import on_ranks, script
 from hypothesis import given
 from hypothesis import strategies as st
 
-from playground import launch, run
+from playground import run
 from playground.parallel.balance import share_out
-from playground.parallel.launch import accelerate_command
 from playground.runs.folder import RunFolder
 
 from ..runs.outcome import assert_same_run
@@ -22,10 +19,8 @@ from ..train.test_asynchrony import SAVING, STALE, back_to
 
 @pytest.fixture(scope="module")
 def two_ranks(tmp_path_factory):
-    out, script = tmp_path_factory.mktemp("uneven"), Path(__file__).with_name("uneven_ranks.py")
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    process = subprocess.run(accelerate_command(2, [script, out]), capture_output=True, text=True, env=environment)
-    assert process.returncode == 0, process.stderr
+    out = tmp_path_factory.mktemp("uneven")
+    on_ranks(2, script, Path(__file__).with_name("uneven_ranks.py"), out)
     return [json.loads((out / f"{rank}.json").read_text()) for rank in range(2)]
 
 
@@ -63,9 +58,9 @@ def test_the_busiest_rank_is_within_four_thirds_of_the_best(costs, ranks):
 
 def test_two_ranks_resume_to_the_same_bits_and_one_takes_over_their_queue(tiny, tmp_path):
     config = tiny("warm_start.steps=20", *STALE, *SAVING, "rl.steps=4", "parallel.ep=2")
-    launch(config, tmp_path / "straight", 2)
+    on_ranks(2, run, config, tmp_path / "straight")
     straight = RunFolder(tmp_path / "straight")
-    launch(config, back_to(straight, 2, tmp_path / "two"), 2)
+    on_ranks(2, run, config, back_to(straight, 2, tmp_path / "two"))
     assert_same_run(tmp_path / "two", straight.path)
 
     run(tiny("warm_start.steps=20", *STALE, *SAVING, "rl.steps=4"), back_to(straight, 2, tmp_path / "one"))

@@ -25,6 +25,8 @@ from playground.report import episode_html, examples, feedback_html, overview, w
 from playground.report.drawing import smooth
 from playground.report.results import Results
 
+pytestmark = pytest.mark.charts
+
 MARKUP = '<script>alert("x")</script>'
 PLOTS = [getattr(report, name) for name in report.__all__ if name.startswith("plot_")] + [overview]
 

@@ -24,6 +24,8 @@ from playground.report.episodes import Episodes, ShownEpisode
 from playground.study.probe import Probe
 from playground.tasks import save_tasks
 
+pytestmark = pytest.mark.charts
+
 STEERING = "\x1b[2J\x9b\x07\r\u202e\ud83d"
 TEXT = f"<img src=x> $\\nosuch$\n\n![a](b) *c* [red]d[/red] {STEERING}"
 SHOWN = TEXT.replace(STEERING, r"\x1b[2J\x9b\x07\r\u202e\ud83d")

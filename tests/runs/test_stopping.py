@@ -1,17 +1,14 @@
 """A request to stop gives up rollouts or an evaluation that would never end, and resuming is still exact."""
 
-import os
-import subprocess
-import sys
 from concurrent.futures import Future
 from pathlib import Path
 
 import pytest
+from forked import on_ranks, script
 
 from playground import run
 from playground.common.errors import Stopped
 from playground.common.interruption import Interrupted
-from playground.parallel.launch import accelerate_command
 from playground.runs.checkpoint import read_state
 from playground.runs.folder import RunFolder
 from playground.runs.stopping import interruptible_play
@@ -72,10 +69,6 @@ def test_the_built_in_engine_keeps_every_earlier_batch(make_agent):
 
 def test_two_ranks_give_up_together(tmp_path):
     """Only the second rank is stuck, with and without expert parallelism."""
-    script = ["-m", "tests.runs.stalls", tmp_path]
-    root = Path(__file__).parents[2]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    result = subprocess.run(accelerate_command(2, script), capture_output=True, text=True, env=environment, cwd=root)
-    assert result.returncode == 0, result.stderr
+    on_ranks(2, script, Path(__file__).with_name("stalls.py"), tmp_path)
     for layout in ("sharded", "ep"):
         assert_same_run(tmp_path / f"{layout}-stopped", tmp_path / f"{layout}-straight")

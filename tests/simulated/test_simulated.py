@@ -1,13 +1,10 @@
 """All three stages on a simulated accelerator, on one rank and on two. stages.py has the caps."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-
-from playground.parallel.launch import accelerate_command
+from forked import on_ranks, script
 
 SCRIPT = Path(__file__).with_name("stages.py")
 PRECISIONS = ["fp32", "bf16"]
@@ -24,10 +21,7 @@ PLANTED = {
 
 
 def simulate(ranks, out, cases):
-    arguments = [SCRIPT, out, *cases]
-    command = accelerate_command(ranks, arguments) if ranks > 1 else [sys.executable, *arguments]
-    process = subprocess.run(command, capture_output=True, text=True, timeout=1200)
-    assert process.returncode == 0, process.stderr[-5000:]
+    on_ranks(ranks, script, SCRIPT, out, *cases)
     return [json.loads((out / f"rank-{rank}.json").read_text()) for rank in range(ranks)]
 
 

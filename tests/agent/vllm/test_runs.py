@@ -11,6 +11,7 @@ import httpx2
 import pytest
 import torch
 import vllm_stand_in
+from forked import on_ranks, script
 
 from playground import Hint, load_episodes, load_metrics, run
 from playground.agent.engines.vllm import probe
@@ -18,7 +19,7 @@ from playground.common.errors import InputError
 from playground.model.huggingface import open_shards
 from playground.model.huggingface.saving import stored_parts
 from playground.parallel import World
-from playground.parallel.launch import accelerate_command, launch
+from playground.parallel.launch import launch
 
 SMALL = ["rl={steps: 2, groups: 2, group_size: 2}", "eval.count=2", "checkpoint.every=1"]
 SMALL += ["agent={context: 40, summarize_at: 0.5, max_turns: 4, max_turn_tokens: 6}"]
@@ -78,9 +79,9 @@ def test_two_ranks_play_ahead_through_a_restart_and_then_stop_at_a_stale_reload(
 
 
 def test_every_layout_writes_the_same_weights_and_no_rank_holds_them_all(tmp_path, stack):
-    script = Path(__file__).with_name("sharded_weights.py")
-    subprocess.run(accelerate_command(2, [script, tmp_path]), check=True)
-    names = runpy.run_path(str(script))
+    path = Path(__file__).with_name("sharded_weights.py")
+    on_ranks(2, script, path, tmp_path)
+    names = runpy.run_path(str(path))
     for case in names["CASES"]:
         expected = {name: part.view for name, part in stored_parts(names["build"](case, World())[0]).items()}
         written = {name: file.get_tensor(name) for name, file in open_shards(tmp_path / case, stack).items()}
