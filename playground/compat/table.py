@@ -108,6 +108,7 @@ FORWARDED = {
     "evaluation.scores:Share": "evaluation.scores:Proportion",
     "report.plots:Run": "report.plots:RunLike",
     "study.job:Record": "study.job:JobState",
+    "study.plots:X_LABELS": "study.panels:X_LABELS",
     "toy.tasks:generate": RETIRED + "generate",
     # Tasks and the factory
     "factory.deletion.pieces:Definition": "factory.syntax:Definition",
