@@ -162,10 +162,17 @@ def new_module(config, world, sequences, prepare=None):
 
 def one_step(module):
     """Gradients before clipping, metrics, and every tensor after a whole step."""
-    metrics, *_ = module.accumulate_gradients(module.stage.work(module.model, 0).sequences)
-    grads = {name: parameter.grad for name, parameter in module.model.named_parameters()}
-    module.zero_grad()
-    fit(module, [])
+    metrics, grads = {}, {}
+
+    def recorded(sequences, real=module.accumulate_gradients):
+        result = real(sequences)
+        metrics.update(result[0])
+        grads.update({name: parameter.grad.clone() for name, parameter in module.model.named_parameters()})
+        return result
+
+    with mock.patch.object(module, "accumulate_gradients", recorded):
+        fit(module, [])
+    assert grads
     return metrics, grads, training_tensors(module)
 
 
