@@ -63,6 +63,7 @@ def test_a_damaged_run_folder_is_named(playground, smoke, tmp_path):
     assert "tokenizer is damaged" in playground("eval", tmp_path / "run")[2]
 
 
+@pytest.mark.charts
 def test_report_writes_the_page_again(playground, smoke):
     (smoke / "report.html").unlink()
     assert playground("report", smoke)[0] == 0

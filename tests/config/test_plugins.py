@@ -1,7 +1,6 @@
 import json
 import re
 import shutil
-import subprocess
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -10,8 +9,10 @@ from types import MappingProxyType
 import numpy as np
 import pytest
 import torch
+from forked import run_on_ranks
 from lightning import Callback
 from safetensors.torch import load_file
+from torch.multiprocessing import ProcessRaisedException
 
 from playground import (
     ComposerModule,
@@ -37,7 +38,6 @@ from playground.config.plugins import load, load_all, versions
 from playground.data.supply import TaskSupply
 from playground.evaluation.evaluator import is_long
 from playground.evaluation.stored import evaluate_model
-from playground.parallel.launch import accelerate_command
 from playground.report import write_report
 from playground.runs.fingerprint import fingerprint, refuse_changes
 from playground.toy import make_task
@@ -327,10 +327,10 @@ def test_plugins_run_on_two_ranks_and_resume_there(from_start, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     sharded = [*TRAINING, "rl.steps=3", "parallel.ep=2", "parallel.dense_shard=2", "logger=tensorboard"]
     assert launch(from_start(*sharded, "callbacks+=ideas.py:StopOnce(at=9)"), "whole", 2)["world_size"] == 2
-    Path("c.yaml").write_text(dump_config(from_start(*sharded, "callbacks+=ideas.py:StopOnce(at=1)")))
-    command = accelerate_command(2, ["-m", "playground", "run", "c.yaml", "--out", "halves"])
-    assert "Stopped after step 1" in subprocess.run(command, capture_output=True, text=True).stderr
-    subprocess.run(command, capture_output=True, check=True)
+    stopping = from_start(*sharded, "callbacks+=ideas.py:StopOnce(at=1)")
+    with pytest.raises(ProcessRaisedException, match="Stopped after step 1"):
+        run_on_ranks(2, stopping, "halves")
+    run_on_ranks(2, stopping, "halves")
     assert_same_runs("whole", "halves")
 
 

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 import torch
-from forked import on_ranks
+from forked import run_on_ranks
 from lightning import Callback
 from safetensors.torch import load_file
 
@@ -182,7 +182,7 @@ def test_a_run_creates_harder_tasks_and_resumes_to_the_same_weights(tmp_path):
 def test_two_ranks_keep_the_curriculum_of_one(tmp_path):
     config = growing("rl.lr=0", "balance.bias_rate=0")  # so that rounding cannot change an episode
     run(config, tmp_path / "one")
-    on_ranks(2, run, config, tmp_path / "two")
+    run_on_ranks(2, config, tmp_path / "two")
     states = [read_state(tmp_path / name / "checkpoints/rl-000008").stage_state for name in ("one", "two")]
     assert states[0] == states[1] and states[0]["hardest"][""] > 2
     played = [[episode.task_id for episode in load_episodes(tmp_path / name, "rl-*")] for name in ("one", "two")]

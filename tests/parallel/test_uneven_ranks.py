@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 
 import pytest
-from forked import on_ranks, script
+from forked import on_ranks, run_on_ranks, script
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -58,9 +58,9 @@ def test_the_busiest_rank_is_within_four_thirds_of_the_best(costs, ranks):
 
 def test_two_ranks_resume_to_the_same_bits_and_one_takes_over_their_queue(tiny, tmp_path):
     config = tiny("warm_start.steps=20", *STALE, *SAVING, "rl.steps=4", "parallel.ep=2")
-    on_ranks(2, run, config, tmp_path / "straight")
+    run_on_ranks(2, config, tmp_path / "straight")
     straight = RunFolder(tmp_path / "straight")
-    on_ranks(2, run, config, back_to(straight, 2, tmp_path / "two"))
+    run_on_ranks(2, config, back_to(straight, 2, tmp_path / "two"))
     assert_same_run(tmp_path / "two", straight.path)
 
     run(tiny("warm_start.steps=20", *STALE, *SAVING, "rl.steps=4"), back_to(straight, 2, tmp_path / "one"))

@@ -7,11 +7,14 @@ import multiprocessing
 import os
 import runpy
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 from torch.multiprocessing import start_processes
 
+from playground import load_config, run
+from playground.config import dump_config
 from playground.parallel.launch import free_port
 from playground.study.workers import _as_server
 
@@ -38,6 +41,17 @@ def script(path, *arguments):
     """What `python path arguments` does."""
     sys.argv, sys.path = [str(path), *map(str, arguments)], [str(Path(path).parent), *sys.path]
     runpy.run_path(str(path), run_name="__main__")
+
+
+def run_on_ranks(ranks, config, out):
+    """`run` on each rank. The config travels as a file, as in `launch`, so each rank imports its plug-ins anew."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (path := Path(scratch, "config.yaml")).write_text(dump_config(config))
+        on_ranks(ranks, _run, path, out)
+
+
+def _run(path, out):
+    run(load_config(path), out, report=False)
 
 
 def _rank(rank, environment, function, arguments):
