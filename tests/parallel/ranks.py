@@ -19,6 +19,7 @@ from unittest import mock
 
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, fully_shard
 
 from playground import ComposerModule, load_config, load_model, run
@@ -131,7 +132,8 @@ def worlds(layout, *overrides):
     layout = Layout(cp, ep, dense_shard, min(layout.expert_shard, ranks // ep))
     config = load_config(None, [*BASE, *overrides, *str(layout).split()])
     if layout not in WORLDS:
-        WORLDS[layout] = World.launched(config)
+        with mock.patch("playground.parallel.world.init_device_mesh", shared_mesh):
+            WORLDS[layout] = World.launched(config)
     if ranks == 1 and not dist.is_initialized():  # so that one GPU still runs FSDP2, DTensor and NCCL
         dist.init_process_group()
         WORLDS[layout] = replace(WORLDS[layout], meshes=Meshes.of(layout, 1, WORLDS[layout].device.type))
@@ -144,6 +146,7 @@ def worlds(layout, *overrides):
 
 
 WORLDS, EXPECTED = {}, {}
+shared_mesh = cache(init_device_mesh)  # each of gloo's groups has a thread that polls, even while it is idle
 
 
 def new_module(config, world, sequences, prepare=None):
