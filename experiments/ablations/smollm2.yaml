@@ -1,36 +1,45 @@
-question: Does text feedback help a real model, which has had no lessons in following hints?
-claim: On SmolLM2-135M-Instruct, adding text feedback to a reward penalty removes a planted fault faster.
-finding: >-
-  On SmolLM2-135M-Instruct, adding a hint to a penalty makes no difference that we can see to the rate of a planted
-  fault: {0}.
-reading: >-
-  A null result. On two seeds the penalty alone removes the fault, and adding feedback is, if anything, slower. On the
-  third, the warm start left a model that calls `grep` in every training episode, so the penalty has nothing to compare.
-  Feedback needs no such contrast, but at this weight it did not help there either.
+question: Does text feedback work on a real model, with nothing planted?
+claim: A hint teaches SmolLM2-135M-Instruct to write docstrings unasked on new MBPP problems, where RL alone does not.
 planted: >-
-  A short warm start teaches the form of tool calls, and 80% of its demonstrations begin by calling `grep`, which does
-  not exist. It holds no hints.
+  Nothing. The model is as downloaded, with no warm start and no lessons in following hints. No prompt asks for a
+  docstring. Every trained arm is rewarded for passing MBPP's tests. `reward` also gets 1 for a docstring. In `feedback`,
+  each reply without one is taught by the frozen model, which has also read "Give the function a docstring."
 limits: >-
-  Both arms have the penalty, so this asks what feedback adds to it, and does not set one against the other.
-  Three seeds and a few dozen episodes can show only a large effect. The model is far smaller than those that gain from
-  self-distillation in SDPO, and its frozen teacher is weak. The penalty and the feedback weight were settled together,
-  on seed 0, and not for each arm. The learning rate is twice one that barely moved the fault on seed 100. The study
-  trains in bf16, which is slow on a CPU that has neither AVX-512 BF16 nor AMX: pass `precision=fp32` there. A run needs
-  about 10 GB of memory.
+  A run trains on only 48 replies to MBPP's training split, cut at 64 tokens. Few of those pass a test, so `rl_alone`
+  has little to learn from, and this says nothing of what longer RL does for pass@1. `missing_in_rl` is the share of them
+  with no docstring. The other measures are of one greedy, unhinted reply of at most 192 tokens to each of 48 problems,
+  which the seed picks from the test split. So they can show only a large change in pass@1, and `cut_short` is the share
+  whose code met that cap. A docstring counts once it opens, whatever it says. The model writes one unasked in about a
+  tenth of its replies, so the reward has a signal. The rate was the better of 2e-5 and 5e-5 for `reward`, on seed 100:
+  at the higher one its replies fell apart. `feedback` learned at both, and takes the same. Neither the reward's size
+  nor the feedback's weight was tuned, nor was `rl_alone`. A run needs about 5 GB of memory and 2 GB of disk. The model
+  and MBPP (Austin et al., 2021, CC BY 4.0) are fetched on first use.
 
 base: bases/smollm2.yaml
-budget: {rl.steps: 6, rl.groups: 3, rl.lr: 4e-5, eval.count: 48}
-seeds: [1, 2, 3]
+budget: {rl.steps: 6, rl.groups: 2, rl.lr: 2e-5} # 8 replies a step
+seeds: [11, 12, 13, 14]
 
-measure: bad_tool_rate
-beside: [success]
+measure: docstrings
+beside: [pass_at_1, cut_short, missing_in_rl]
+measures:
+  docstrings: bases/smollm2_mbpp.py:docstring_rate
+  pass_at_1: bases/smollm2_mbpp.py:pass_at_1
+  cut_short: bases/smollm2_mbpp.py:cut_rate
+  missing_in_rl: mean.faults/no_docstring
 
 arms:
-  penalty: {feedback.weight: 0}
-  penalty_and_feedback: {feedback.weight: 0.1}
+  untrained: {rl.steps: 0}
+  rl_alone: {}
+  reward: {reward.terms+: "bases/smollm2_mbpp.py:docstring"}
+  feedback: {feedback.weight: 1, feedback.diagnosed_tokens: 0}
 
 effects:
-  - {of: penalty_and_feedback - penalty, expect: lower}
-  - {of: penalty_and_feedback - penalty, measure: success}
+  - {of: feedback - rl_alone, expect: higher, label: "Docstrings, with feedback against RL alone"}
+  - {of: feedback - reward, expect: higher, label: "Docstrings, with feedback against a reward for them"}
+  - {of: reward - rl_alone, expect: higher}
+  - {of: feedback - reward, measure: missing_in_rl, expect: lower}
+  - {of: feedback - untrained, measure: pass_at_1}
+  - {of: feedback - rl_alone, measure: pass_at_1}
+  - {of: feedback - reward, measure: pass_at_1}
 
-plot: {curve: bad_tool_rate}
+plot: {curve: faults/no_docstring, against: pass_at_1}

@@ -1,13 +1,20 @@
-# SmolLM2-135M-Instruct on the toy world's shortest task: search for a constant, and report it.
-extends: ../../smollm2.yaml
-precision: bf16 # on a CPU without AVX-512 BF16 or AMX this is slow, and precision=fp32 is faster
+# SmolLM2-135M-Instruct as downloaded, on MBPP's training split. One reply answers each problem.
+model: {source: HuggingFaceTB/SmolLM2-135M-Instruct}
+environment: answer
+generator: smollm2_mbpp.py:problems
+stages: [rl]
 
-warm_start: {steps: 24, episodes: 3}
-agent: {overflow: stop, max_turns: 3, max_turn_tokens: 40}
-feedback: {writers: [missing_tool]}
+# The model was pretrained with AdamW, and on a CPU one Muon step would cost as much as the batch.
+optimizer: {algorithm: adamw, weight_decay: 0, qk_clip: null}
+rl: {group_size: 4, warmup: 0, decay: 0}
 
-toy:
-  levels: {refactor: 0, navigation: 1}
-  demonstrated: {refactor: 0, navigation: 1}
-  flaws: {careless: 0}
-eval: {greedy: false, before_rl: false, baselines: false}
+# Training reads only the start of a reply, where a docstring opens. The measures play longer ones.
+agent: {context: 2048, overflow: stop, max_turn_tokens: 64}
+reward: {terms: [outcome], lint: 0} # the linter would punish every docstring that the cap cuts short
+feedback: {weight: 0, writers: ["smollm2_mbpp.py:no_docstring"]} # every arm logs the fault
+
+monitor: {action: "off"}
+sandbox: {workers: 1}
+eval: {count: 1, greedy: false, before_rl: false, baselines: false} # the measures play the test split
+checkpoint: {every: 0} # each is 2 GB
+parallel: {micro_batch_tokens: 512, logit_tokens: 256, rollouts: 64}
