@@ -20,7 +20,7 @@ START, END = "<!-- results:start -->", "<!-- results:end -->"
 # The recipe's order. Other studies follow, by name.
 ORDER = """muon granularity moe capacity testing staleness feedback horizon content behaviours smollm2 summaries notes
 migration curriculum hacking effort drafting"""
-HEADLINES = "muon testing horizon content notes"  # the README's
+HEADLINES = "testing horizon content smollm2 notes"  # the README's
 
 INTRODUCTION = """\
 # Results
