@@ -52,8 +52,8 @@ Each study tests one claim about the recipe. `make ablations STUDIES=NAME` rerun
 - **What five seeds cannot show.** They can show a large, consistent effect. They cannot rank close variants or show
   that two are equal, so *unclear* does not mean that there is no effect. There is no correction for testing many
   effects: about one interval in twenty misses by chance.
-- **What a toy cannot show.** The models are tiny, the tasks are generated and the faults are planted. A result shows
-  that a mechanism can work, and says nothing about its size in a model such as Composer.
+- **What a toy cannot show.** The models are tiny. Except in `smollm2`, the tasks are generated and most faults are
+  planted. A result shows that a mechanism can work, and says nothing about its size in a model such as Composer.
 - **Costs.** An arm's tokens and CPU seconds are means for one run, with every stage that it shares with other arms.
   A study's CPU time counts each shared stage once.
 """
