@@ -1,9 +1,9 @@
 question: When does a hint teach more than a penalty on the same turn?
 claim: Where the right action is seldom sampled, a hint that names it teaches faster than a penalty on the same turn.
 finding: >-
-  A hint's words pay when the right action is seldom sampled. Naming it changes the error rate by {0} against a penalty
-  on the same turn, and by {2} if no demonstration shows it. A hint that only narrows the choice to four tools loses to
-  that penalty where the action is rare: {8}.
+  A hint's words pay when the right action is seldom sampled. Naming it changes the error rate during training by {0}
+  against a penalty on the same turn, and by {2} if no demonstration shows it. A hint that only narrows the choice to
+  four tools loses to that penalty where the action is rare: {8}.
 reading: >-
   A hint that names the answer beats the better turn penalty where the right tool is rarely or never shown, or where the
   habits are many. With few habits and a tool that is often shown, the two cannot be told apart. The forward KL learns

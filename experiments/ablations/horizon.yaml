@@ -1,8 +1,9 @@
 question: As episodes lengthen, does feedback gain on a penalty, and is that because of its place or its content?
 claim: The longer the episode, the more text feedback gains over a penalty on the episode's reward.
 finding: >-
-  In long episodes a hint beats a penalty on the whole episode: the error rate differs by {2} at 48 turns, and by {1} at
-  4. The gain comes from marking the faulty turn, since a penalty on that turn gives {3}.
+  In long episodes a hint beats a penalty on the whole episode: the error rate during training differs by {2} at 48
+  turns, and by {1} at 4. The gain comes from marking the faulty turn, since a penalty on that turn gives {3}, and the
+  hint trails it by {4}.
 reading: >-
   Feedback beats a penalty on the episode, and by more as episodes lengthen. That gain comes from its place and not from
   its content: a penalty on the faulty turn gains as much, and at 48 turns it makes fewer errors than feedback does.

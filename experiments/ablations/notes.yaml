@@ -21,8 +21,9 @@ limits: >-
   is one word to remember, which suits repeating. `bulk_repeating` was added after the other arms had run on these
   seeds, as a stronger baseline, and was not tuned. A window of one turn would read less, and is below the smallest
   allowed. An episode that fails early is counted at its lower cost. Each other arm has the better of two learning rates
-  on seed 100, which was the same for all. Repeating the code in only every fourth call was tried there too. It wrote a
-  third fewer tokens, but computed and read about as many. The arms have equal episodes, not equal tokens.
+  on seed 100, which was the same for all. Repeating the code less often writes fewer tokens, but more turns must then
+  stay in view: in bulk, scripts that repeat it in every second, third or fourth call all compute more. The arms have
+  equal episodes, not equal tokens.
 
 base: bases/notes.yaml
 seeds: [11, 12, 13, 14, 15]

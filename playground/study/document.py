@@ -54,6 +54,8 @@ Each study tests one claim about the recipe. `make ablations STUDIES=NAME` rerun
   effects: about one interval in twenty misses by chance.
 - **What a toy cannot show.** The models are tiny. Except in `smollm2`, the tasks are generated and most faults are
   planted. A result shows that a mechanism can work, and says nothing about its size in a model such as Composer.
+- **Repeating a run.** A seed gives the same value again on the same machine. Another kind of CPU rounds differently,
+  and training amplifies that.
 - **Costs.** An arm's tokens and CPU seconds are means for one run, with every stage that it shares with other arms.
   A study's CPU time counts each shared stage once.
 """
