@@ -22,10 +22,10 @@ $(READY): pyproject.toml constraints.txt
 demo: $(READY)
 	$(BIN)/playground run experiments/toy.yaml --out $(OUT)
 
-# Many tests start Python, so the package is compiled once. A file's tests share slow fixtures, so they share a core.
+# Many tests start Python, so the package is compiled once. A file's tests share slow fixtures, so they share a worker.
 test: $(READY)
 	$(BIN)/python -m compileall -q playground
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

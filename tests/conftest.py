@@ -30,6 +30,11 @@ if "PLAYGROUND_GPU_CHECK" not in os.environ:  # many tests expect a CPU's exact 
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    return os.cpu_count() + 1  # many tests wait for a time-out or a slow tool
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection walks all that has been imported
 

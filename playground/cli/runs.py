@@ -1,7 +1,10 @@
 """Commands that make a run, prepare for one or review one."""
 
+import gc
 import math
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,7 +42,8 @@ def run(
             found = rehearsal.check_run(config, out, gpus)
             show(found, rehearsal.describe(found))
             return
-        from playground import recipe
+        with _collector_paused():
+            from playground import recipe
 
         summary = recipe.run(config, out)
         titles = {"pretrain": "Validation loss", "warm_start": "Validation loss after the warm start"}
@@ -49,6 +53,17 @@ def run(
             columns = {"before RL": summary["eval"]["before_rl"], "after RL": summary["eval"]["after_rl"]}
             lines.append(table({when: scores for when, scores in columns.items() if scores}))
         show(summary, "\n".join([*lines, f"Done in {summary['seconds']:.0f} s. Report: {out / 'report.html'}"]))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Importing torch and Lightning makes a million lasting objects, which the collector would walk again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def experiments(
