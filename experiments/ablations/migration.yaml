@@ -1,11 +1,12 @@
 question: Can a toy move 47 files to a new client, and remember the exception across many summaries?
 claim: A chain of notes carries a task through a repository that is far larger than the context.
 finding: >-
-  Notes carry a toy through a 47-file migration, but so, mostly, does truncation: success differs by {0}.
+  Notes carry a toy through a 47-file migration on every seed. Truncation mostly does too, on two seeds of three, so the
+  difference in success is unclear: {0}.
 reading: >-
   With notes, every seed moves all 47 files in every held-out repository, greedily, with the exceptions intact. It
-  learnt on at most 6 files. Truncation also works, less reliably, and the gap is within the noise of three seeds. Most
-  of its failures change a streaming call.
+  learnt on at most 6 files. Truncation mostly works on two seeds, and on the third it fails even some small
+  repositories. The gap is within the noise of three seeds. Most of its failures change a streaming call.
 planted: >-
   No flaw is planted and there is no RL. The model imitates a script on repositories with 1 to 6 files to move, or 1 to 4
   under truncation. A search shows one match at a time and a note has a fixed size, so every context looks much alike.
