@@ -328,7 +328,7 @@ def test_plugins_run_on_two_ranks_and_resume_there(from_start, monkeypatch):
     sharded = [*TRAINING, "rl.steps=3", "parallel.ep=2", "parallel.dense_shard=2", "logger=tensorboard"]
     assert launch(from_start(*sharded, "callbacks+=ideas.py:StopOnce(at=9)"), "whole", 2)["world_size"] == 2
     stopping = from_start(*sharded, "callbacks+=ideas.py:StopOnce(at=1)")
-    with pytest.raises(ProcessRaisedException, match="Stopped after step 1"):
+    with pytest.raises(ProcessRaisedException, match="stopped after step 1 of rl"):
         run_on_ranks(2, stopping, "halves")
     run_on_ranks(2, stopping, "halves")
     assert_same_runs("whole", "halves")
