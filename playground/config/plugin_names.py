@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Self
 from pydantic import GetPydanticSchema
 from pydantic_core import PydanticCustomError, core_schema
 
+from playground.common.parsing import parsing
+
 SPELLING = re.compile(r"(?:(?P<home>.+?):)??(?P<name>[\w.<>]+)(?P<call>\(.*\))?", re.DOTALL)
 YAML_WORDS = {"true": True, "false": False, "null": None}
 
@@ -130,7 +132,8 @@ class Plugin(str):
     def arguments(self) -> dict[str, Any]:
         """Literals alone, so reading them runs nothing."""
         try:
-            call = ast.parse(f"f{self._parts()['call'] or '()'}", mode="eval").body
+            with parsing():
+                call = ast.parse(f"f{self._parts()['call'] or '()'}", mode="eval").body
             if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and not call.args:
                 return {str(keyword.arg): _literal(keyword.value) for keyword in call.keywords}
         except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):

@@ -52,7 +52,7 @@ def with_bodies(task: Task, body: str) -> dict[str, str]:
             assert tree
             for _, node in definitions(tree):
                 if node.lineno in lines:  # a constructor may return nothing, and the tests must get past it
-                    node.body = ast.parse("pass" if node.name == "__init__" else body).body
+                    node.body = parse_quietly("pass" if node.name == "__init__" else body).body
             files[edit.path] = ast.unparse(tree) + "\n"
     return files
 

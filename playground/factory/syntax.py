@@ -1,8 +1,8 @@
 """Reading other people's Python."""
 
 import ast
-import warnings
 
+from playground.common.parsing import parse_python
 from playground.tasks.workspace import to_bytes
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -12,8 +12,7 @@ NOT_PYTHON = (SyntaxError, ValueError, RecursionError, MemoryError)  # the last 
 
 def parse_quietly(source: str | bytes) -> ast.Module:
     """Without warnings, such as of invalid escapes, which are the author's business. Raises one of NOT_PYTHON."""
-    with warnings.catch_warnings(action="ignore"):
-        return ast.parse(to_bytes(source))
+    return parse_python(to_bytes(source))
 
 
 def bound_name(alias: ast.alias) -> str:

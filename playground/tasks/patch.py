@@ -3,7 +3,6 @@
 import codecs
 import heapq
 import re
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,6 +11,7 @@ from pathlib import Path
 from playground.common import limits
 from playground.common.errors import InputError
 from playground.common.files import as_text, open_binary
+from playground.common.parsing import parsing
 from playground.tasks.binary_patch import apply_binary, blob_id
 from playground.tasks.workspace import Files, check_new_path, clean_path, from_bytes, to_bytes
 
@@ -232,6 +232,6 @@ def unquote(name: str) -> str:
     """A file name without its timestamp, and without the C quoting that unusual names get."""
     name = name[: 8 * limits.PATH_BYTES]  # too long in any case, and the searches below are quadratic
     if quoted := re.match(QUOTED, name):
-        with warnings.catch_warnings(action="ignore"):  # an unknown escape keeps its backslash, which is then refused
+        with parsing():  # an unknown escape keeps its backslash, which is then refused
             return codecs.escape_decode(to_bytes(quoted[0][1:-1]), "replace")[0].decode(errors="replace")
     return re.split(r"\t| +\d{4}-\d\d-\d\d \d\d:| +$", name)[0]

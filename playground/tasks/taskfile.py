@@ -1,6 +1,5 @@
 """Task files: JSON Lines, one task a line."""
 
-import ast
 import difflib
 import os
 import re
@@ -15,6 +14,7 @@ from playground.common import limits
 from playground.common.errors import InputError
 from playground.common.files import json_line, open_text, write_text
 from playground.common.json_lines import blaming, numbered_lines, parse_object
+from playground.common.parsing import parse_python
 from playground.tasks.copies import check_copies
 from playground.tasks.runners.plain import TEST_FILE
 from playground.tasks.task import FORMAT, Snapshots, Task
@@ -123,7 +123,7 @@ def check_tests(task: Task) -> None:
     for path, text in task.tests.items():
         if TEST_FILE.fullmatch(path) and not task.python:  # another interpreter may know newer syntax
             try:
-                ast.parse(to_bytes(text))
+                parse_python(to_bytes(text))
             except SyntaxError as error:
                 raise ValueError(f"line {error.lineno} of {path!r} is not valid Python: {error.msg}") from None
             except (RecursionError, MemoryError):  # how Python's parser gives up

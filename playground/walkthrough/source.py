@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from textwrap import dedent
 
 from playground.common.errors import InputError
+from playground.common.parsing import parse_python
 from playground.common.shipped import PACKAGE
 
 
@@ -29,7 +30,7 @@ def show_source(file: str, *names: str, start: str = "", end: str = "") -> Excer
     if not (PACKAGE / file).is_file():
         raise InputError(f"The package has no file {file!r}. Give a path such as 'model/moe.py'.")
     text = (PACKAGE / file).read_text(encoding="utf-8")
-    found, parts = _definitions(ast.parse(text)), []
+    found, parts = _definitions(parse_python(text)), []
     for name in names:
         if name not in found:
             raise InputError(f"{file} does not define {name!r}. It has {', '.join(found)}.")

@@ -4,7 +4,6 @@ import ast
 import html
 import json
 import re
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -14,6 +13,7 @@ from playground.agent.chat.signatures import argument_types
 from playground.agent.chat.template import KEY, NAME, VALUE
 from playground.agent.episode import ToolCall
 from playground.common import limits
+from playground.common.parsing import parsing
 
 WORD = r"[\w.-]++"
 OTHER_KEY, NUMBER = "slot_other", 73591
@@ -120,10 +120,7 @@ def _literal(text: str, otherwise: str | None = None) -> Any:
     """The value that `text` is in JSON or in Python, which is how templates print True and None."""
     with suppress(ValueError, RecursionError):
         return json.loads(text, strict=False)
-    with (
-        suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
-        warnings.catch_warnings(action="ignore"),
-    ):
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), parsing():
         return json.loads(json.dumps(ast.literal_eval(text.strip())))
     return text if otherwise is None else otherwise
 

@@ -19,6 +19,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from playground.common.parsing import parse_python
 from playground.common.shipped import PACKAGE
 from playground.config.plugin_names import Plugin
 
@@ -175,7 +176,7 @@ def _parse(source: str) -> dict[ast.stmt, str]:
     lines = [line.rstrip() for line in source.split("\n")]
     nodes: list[ast.AST] = []
     with suppress(SyntaxError, ValueError):  # in a neighbour that is never really imported
-        nodes.append(ast.parse(source))
+        nodes.append(parse_python(source))
     for node in nodes:
         if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             nodes += ast.iter_child_nodes(node)

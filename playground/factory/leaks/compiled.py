@@ -3,11 +3,11 @@
 import functools
 import io
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from types import CodeType
 
+from playground.common.parsing import parsing
 from playground.factory.reference import Edit
 from playground.factory.syntax import NOT_PYTHON, Definition, Function
 from playground.tasks.workspace import to_bytes
@@ -62,7 +62,7 @@ def python_bytecode(edit: Edit, data: bytes) -> str | None:
 @functools.lru_cache(maxsize=64)
 def code_objects(source: str) -> list[CodeType]:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with parsing():
             found = [compile(to_bytes(source), "", "exec", dont_inherit=True)]
     except NOT_PYTHON:
         return []
