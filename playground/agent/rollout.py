@@ -91,7 +91,7 @@ class Agent:
             return episode
 
         dispatcher = self.dispatcher
-        _ = self.environment, self.tools, self.reward_terms  # imported here, and not by many threads at once
+        self.load_plugins()
         with sparing_cores(self.config.sandbox.workers if score and uses_grader(self.config) else 0, model):
             return dispatcher.launch(model, [partial(attempt, index) for index in range(len(tasks))])
 
@@ -160,6 +160,10 @@ class Agent:
     def without_limits(self) -> Self:
         caps = ("context", "max_turns", "max_turn_tokens", "max_episode_tokens")
         return self.with_limits(**dict.fromkeys(caps, 10**9))
+
+    def load_plugins(self) -> None:
+        """Comes before the episodes' threads, of which one could find a file that another has half imported."""
+        _ = self.environment, self.tools, self.reward_terms
 
     @cached_property
     def environment(self) -> Loaded:

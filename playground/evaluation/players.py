@@ -149,6 +149,7 @@ class RemotePlayer(Player):
                 report(index, episode)
             return episode
 
+        self.agent.load_plugins()
         # Unlike an executor's, this pool's threads do not make Ctrl-C wait for a reply.
         with ThreadPool(self.agent.config.remote.concurrency) as pool:
             try:

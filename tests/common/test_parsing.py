@@ -3,12 +3,14 @@
 import gc
 import time
 import warnings
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
+import libcst as cst
 import pytest
 
 from playground.agent.chat.pairs import _literal
 from playground.config.plugin_names import Plugin
+from playground.factory.deletion.edit import _name
 from playground.factory.syntax import parse_quietly
 from playground.tasks import Task
 from playground.tasks.taskfile import check_tests
@@ -46,3 +48,12 @@ def test_threads_do_not_disturb_each_other(read, interruptions):
         with ThreadPoolExecutor(4) as pool:
             assert list(pool.map(lambda _: read(), range(8))) == [alone] * 8
         assert warnings.filters == filters
+
+
+def test_libcst_waits_its_turn(interruptions):
+    export = cst.Element(cst.SimpleString("'mean'"))
+    with ThreadPoolExecutor(1) as pool:
+        parses = pool.submit(lambda: [parse_quietly(SOURCE) for _ in range(10)])
+        while wait([parses], timeout=1e-3).not_done:
+            assert _name(export) == "mean"
+    assert len(parses.result()) == 10

@@ -7,6 +7,7 @@ from typing import Any
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
+from playground.common.parsing import parsing
 from playground.factory.deletion.features import Rejected
 from playground.factory.deletion.pieces import ModulePiece
 from playground.tasks.workspace import from_bytes, to_bytes
@@ -163,4 +164,5 @@ def _kept(items: Sequence[Any], names: set[str]) -> list[Any]:
 def _name(item: cst.ImportAlias | cst.BaseElement) -> object:
     if isinstance(item, cst.ImportAlias):
         return item.evaluated_alias or item.evaluated_name.partition(".")[0]
-    return item.value.evaluated_value if isinstance(item.value, cst.SimpleString) else None
+    with parsing():  # libcst asks Python for a string's value
+        return item.value.evaluated_value if isinstance(item.value, cst.SimpleString) else None

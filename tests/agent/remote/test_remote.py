@@ -149,6 +149,18 @@ def test_episodes_run_at_once_and_come_back_in_order(mock, player, task):
     assert len({request["seed"] for request in mock.requests}) == 6
 
 
+def test_a_plugin_is_imported_before_the_episodes_threads_begin(mock, player, task, tmp_path):
+    (tmp_path / "ideas.py").write_text(
+        "import threading\n"
+        "IS_MAIN = threading.current_thread() is threading.main_thread()\n"
+        "def early(episode, environment):\n"
+        "    return float(IS_MAIN)\n"
+    )
+    mock.answer = lambda request: "Done."
+    episodes = player(f"reward.terms=[{tmp_path / 'ideas.py'}:early]").play([task, task])
+    assert [episode.reward for episode in episodes] == [1, 1]
+
+
 def reads_on(mock, limit=10**9):
     """A model that reads a long file six times, behind a server that holds `limit` tokens."""
     replies = iter([*[[LONG]] * 6, [FIX], "Done."])
