@@ -96,12 +96,12 @@ plot:
         no_need: {0: no_need.repairs_before, 30: no_need}
         no_failure_shown: {0: no_failure_shown.repairs_before, 30: no_failure_shown}
     - x_label: k
-      y_label: pass@k of seldom, one repair needed
+      y_label: pass@k where one repair is needed
       lines:
         before RL: {1: seldom.one_1_before, 4: seldom.one_4_before, 32: seldom.one_32_before}
         after RL: {1: seldom.one_1_after, 4: seldom.one_4_after, 32: seldom.one_32_after}
     - x_label: k
-      y_label: pass@k of seldom, two repairs needed
+      y_label: pass@k where two repairs are needed
       lines:
         before RL: {1: seldom.two_1_before, 4: seldom.two_4_before, 32: seldom.two_32_before}
         after RL: {1: seldom.two_1_after, 4: seldom.two_4_after, 32: seldom.two_32_after}

@@ -5,6 +5,7 @@ import json
 import math
 import textwrap
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -134,13 +135,21 @@ def _heading(results: Results, figure: Figure) -> float:
     answer = f"Verdict: {results['verdict']}. " if results["verdict"] else ""
     answer += f"The claim: {study['claim']} " if study.get("claim") else ""
     answer += f"Failed runs: {failed}." if failed else ""
-    top = 0.15
-    for text, size, weight in ((study.get("question") or "", 13, "bold"), (answer, 10.5, None), (KEY, 8.5, None)):
+    question, top = study.get("question") or "", 0.15
+    paragraphs = [(question, 13, "bold"), (answer, 10.5, None), (_tally(results), 10.5, None), (KEY, 8.5, None)]
+    for text, size, weight in paragraphs:
         for line in textwrap.wrap(draw.plain(" ".join(text.split()), 400), int((1200 if weight else 1400) / size)):
             place = figure.transFigure + ScaledTranslation(0.2, -top, figure.dpi_scale_trans)
             figure.text(0, 1, line, transform=place, va="top", size=size, weight=weight, c=draw.INK, **draw.LITERAL)
             top += size / 45
     return top
+
+
+def _tally(results: Results) -> str:
+    """A claim may have several parts, and its verdict must not seem to speak for those that went another way."""
+    verdicts = Counter(effect["verdict"] for effect in results["effects"] if effect["expect"] and effect["verdict"])
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+    return f"That verdict is the first effect's. Of all the predicted effects: {counts}." if len(verdicts) > 1 else ""
 
 
 def _axis(design: Design) -> str | None:

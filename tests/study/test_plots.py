@@ -33,6 +33,13 @@ def test_the_plot_opens_with_the_verdict_and_the_series_of_the_measure_and_ends_
     assert texts(paired.texts)[0] == f"expected lower: {results['verdict']}"
 
 
+def test_a_verdict_does_not_speak_for_effects_that_went_another_way():
+    results = results_of("behaviours")
+    assert "first effect" not in " ".join(texts(plot_study(results).texts))
+    results["effects"][1]["verdict"] = "unclear"
+    assert "Of all the predicted effects: 2 supported, 1 unclear." in " ".join(texts(plot_study(results).texts))
+
+
 @pytest.mark.parametrize(("value", "is_share"), [(1.0, True), (1.01, False)])
 def test_an_axis_of_shares_stops_at_0_and_1(value, is_share):
     results = results_of("testing")
