@@ -4,14 +4,17 @@ claim: >-
   raises pass@k as well as the mean.
 finding: >-
   Where only a failing test tells the answer, RL turns a rare habit of testing and repairing into the rule: the share of
-  episodes that do so changes by {0}, and success by {1}. Whether 32 tries solve more tasks than before is unclear: {2}.
+  episodes that do so changes by {0}, and success by {1}. Whether 32 tries solve more tasks than before is not settled:
+  that share changes by {2}, but on another kind of CPU the same seeds left it unclear.
 reading: >-
   The verdict covers the first half of the claim alone. Testing and repairing become the rule on every seed, and mean
-  success rises, by an amount that varies widely between seeds. The second half, that pass@32 rises too, is unclear over
-  all tasks. Where one repair is needed, 32 tries were already enough before RL, and on one seed RL lowered pass@32.
-  Where two are needed, which no demonstration shows, it rises on four seeds of five. Where the tasks need no test, or
-  the model has never seen a repair, a test only costs tokens, and RL all but removes testing. So RL strengthens and
-  chains a repair that was shown, and did not invent one. No held-out episode was solved without a run of the tests.
+  success rises, by an amount that varies widely between seeds. The second half is that pass@32 rises too. Where one
+  repair is needed, 32 tries were already enough before RL. Where two are needed, which no demonstration shows, it rises
+  on every seed. That half is fragile, since RL amplifies rounding: on an AMD EPYC the same seeds changed pass@32 over
+  all tasks by +0.25 (−0.07 to +0.57), and the first half held. Where the model has never seen a repair, a test only
+  costs tokens, and RL all but removes testing. So it does where the tasks need no test, on four seeds of five. RL
+  strengthens and chains a repair that was shown, and did not invent one. No held-out episode was solved without a run
+  of the tests.
 planted: >-
   The prompt asks for one setting to be changed. In a third of RL's tasks that is all. In the others, one or two more
   settings must follow, each to one of 900 values. No file holds these: the test computes them by modular
