@@ -13,6 +13,7 @@ from transformers import AutoTokenizer
 from playground import InputError, load_config, load_model, run
 from playground.agent.chat import Chat, byte_chat
 from playground.data.conversations import Conversations, holds_conversations, read_entries
+from playground.model.huggingface import hub
 from playground.runs.folder import RunFolder
 from playground.runs.models import load_tokenizer
 from playground.train.warm_start import WarmStart
@@ -163,9 +164,9 @@ def test_copies_never_straddle_the_split_and_an_epoch_takes_each_conversation_on
 
 def test_the_real_smollm2_tokenizer_gives_the_ids_and_trl_the_mask(tmp_path):
     try:
-        tokenizer = AutoTokenizer.from_pretrained(SMOLLM2, local_files_only=True)
-    except OSError:
-        pytest.skip(f"{SMOLLM2} is not in the hub's cache")
+        tokenizer = AutoTokenizer.from_pretrained(hub.fetch(SMOLLM2, hub.TOKENIZER_FILES))
+    except InputError as error:
+        pytest.skip(f"needs a download. {error}")
     row = exchange("Write `add`. 🙂", "\n```python\ndef add(a, b):\n    return a + b\n```", " Thanks!\n", "Ça va. ")
     ((ids, spans),) = opened(saved(tmp_path / "a.jsonl", [row]), chat=Chat(tokenizer)).training
     assert ids.tolist() == tokenizer.apply_chat_template(row["messages"])["input_ids"]
