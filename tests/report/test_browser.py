@@ -69,6 +69,7 @@ def visit(chromium):
     page.on("request", lambda request: request.is_navigation_request() or troubles.append(request.url))
 
     def visit(path, address=""):
+        page.goto("about:blank")  # or a new address on the same file returns before the page has answered it
         page.goto(path.as_uri() + address)
         return page
 
@@ -167,8 +168,19 @@ def test_an_episode_opens_at_what_was_asked_for(visit, tmp_path):
         ("", ".pg-head"),
     ]:
         page = visit(path, f"#{address}")
-        page.reload()  # so as not to race the page's own answer to a new address
         assert page.locator(selector).evaluate(is_seen, "search" not in address), address
+
+
+def test_a_new_address_wins_over_one_that_the_page_has_yet_to_write(visit, story):
+    page = visit(story)
+    page.evaluate("""() => {
+        window.setTimeout = (write) => { window.write = write; };
+        document.getElementById("compare").click();
+        location.hash = "flag=read_cache";
+        window.write();
+        return new Promise((done) => addEventListener("hashchange", () => done()));
+    }""")
+    assert listed(page) == ["group"]
 
 
 def test_the_teacher_is_said_to_prefer_only_its_first_choice():

@@ -221,7 +221,10 @@ function writeAddress() {
   if (chosen) state.set("episode", chosen.number);
   if (comparing) state.set("compare", "1");
   clearTimeout(addressTimer); // browsers limit how often it may change, and a held key would pass that limit
-  addressTimer = setTimeout(() => history.replaceState(null, "", `#${state}`), 200);
+  const before = location.hash;
+  addressTimer = setTimeout(() => {
+    if (location.hash === before) history.replaceState(null, "", `#${state}`); // or the reader has entered a new one
+  }, 200);
 }
 
 function readAddress() {
