@@ -146,7 +146,11 @@ def test_a_job_survives_sigterm_a_dead_rank_and_preemption(smoke, tmp_path, expe
     assert "and saved" in job.log.read_text()
 
     with Job(command(), folder) as job:
-        job.ranks()[1].kill()
+        survivor, victim = job.ranks()
+        job.process.send_signal(signal.SIGSTOP)  # or the launcher may end the survivor before it has said why
+        victim.kill()
+        assert_all_end([survivor])
+        job.process.send_signal(signal.SIGCONT)
         assert job.process.wait(60) != 0
     assert "another rank has died" in job.log.read_text()
 
